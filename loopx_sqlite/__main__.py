@@ -1,0 +1,31 @@
+"""The `loopx-sqlite` executable."""
+
+import gc
+import os
+import sys
+
+
+def main() -> None:
+    # Most of a short command is Python starting and stopping. Imports make no garbage worth
+    # collecting, and each command closes what it opens, so there is nothing to tear down.
+    gc.disable()
+    from loopx_sqlite.cli.app import cli
+
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
+    status = 0
+    try:
+        cli(prog_name="loopx-sqlite")
+    except SystemExit as stop:
+        status = int(stop.code or 0)
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:
+        status = status or 1
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

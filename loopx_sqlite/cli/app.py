@@ -1,0 +1,107 @@
+"""The command tree. A command's module is imported only when that command is used."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from loopx_sqlite.cli.base import Settings, format_option
+
+
+class LazyGroup(click.Group):
+    """`modules` maps each subcommand to the module that holds it, or a function that builds it.
+
+    The attribute is the subcommand's name plus `_command`: `add-agent` is `add_agent_command`.
+    """
+
+    def __init__(self, *args: Any, modules: dict[str, str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._modules = modules
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *self._modules]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._modules:
+            return self.commands.get(cmd_name)
+        module = import_module(f"loopx_sqlite.cli.{self._modules[cmd_name]}")
+        found = getattr(module, f"{cmd_name.replace('-', '_')}_command")
+        command: click.Command = found if isinstance(found, click.Command) else found()
+        return command
+
+
+def _group(name: str, summary: str, example: str, **commands_by_module: str) -> LazyGroup:
+    modules = {
+        command: module
+        for module, commands in commands_by_module.items()
+        for command in commands.split()
+    }
+    description = f"{summary}\n\n\b\nExample:\n  loopx-sqlite {name} {example}"
+    return LazyGroup(name, help=description, modules=modules)
+
+
+_GROUPS = [
+    _group(
+        "task-lease",
+        "Hold, renew and hand over leases on Todos.",
+        "inspect --goal-id example-goal --todo-id todo_work",
+        lease_actions="inspect acquire renew transfer release",
+        lease_run="run",
+        lease_tables="list history",
+    ),
+    _group(
+        "goal",
+        "Create, show, promote and move Goals.",
+        "init --goal-id example-goal --agent agent-a",
+        goal="init show add-agent",
+        goal_promote="promote",
+        goal_move="move",
+    ),
+    _group(
+        "todo",
+        "Add, list and complete a Goal's Todos.",
+        'add --goal-id example-goal --text "Do the work"',
+        todo="add list complete",
+    ),
+    _group(
+        "store",
+        "Call a store directly, with JSON in and out.",
+        "head --provider sqlite --directory stores --goal-id example-goal",
+        store="commit head receipt scan identity",
+    ),
+    _group(
+        "db",
+        "Read, verify, back up and mend a store.",
+        "verify --goal-id example-goal",
+        db_verify="verify repair drill",
+        db_history="log show diff stats",
+        db_sql="sql query shell",
+        db_backup="backup restore",
+        db_report="report",
+    ),
+]
+
+
+@click.group(commands=_GROUPS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--registry",
+    type=click.Path(),
+    help="The registry of Goals.  [default: $LOOPX_REGISTRY, else .loopx/registry.json]",
+)
+@click.option(
+    "--runtime-root",
+    type=click.Path(),
+    help="Where stores live.  [default: the registry's common_runtime_root]",
+)
+@format_option
+@click.version_option(package_name="loopx-sqlite")
+@click.pass_context
+def cli(context: click.Context, registry: str | None, runtime_root: str | None) -> None:
+    """Task leases for LoopX Goals, in a store that proves its history.
+
+    \b
+    Example:
+      loopx-sqlite task-lease inspect --goal-id example-goal --todo-id todo_work
+    """
+    settings = context.ensure_object(Settings)
+    settings.registry, settings.runtime_root = registry, runtime_root

@@ -1,0 +1,1 @@
+"""What every provider shares: the store protocol, its errors, and the stored formats."""

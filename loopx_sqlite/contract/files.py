@@ -1,0 +1,111 @@
+"""Small files that survive a crash: whole or absent, private, and on disk before we go on."""
+
+import os
+from _thread import get_ident
+from contextlib import suppress
+
+_TEMPORARY = ".tmp"
+
+
+def read(path: str) -> bytes | None:
+    """The file's bytes, or None if there is no such file. Never use this on a live database."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except FileNotFoundError:
+        return None
+
+
+def make_directory(path: str) -> None:
+    """Create `path` and its parents, each private and each recorded on disk in its parent."""
+    if os.path.isdir(path):
+        return
+    parent = os.path.dirname(os.path.abspath(path))
+    make_directory(parent)
+    with suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    sync_directory(parent)
+
+
+def sync_directory(path: str) -> None:
+    descriptor = os.open(path or ".", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def temporary_name(path: str) -> str:
+    """A sibling of `path` that only this thread uses and that `sweep` can trace to its process."""
+    return f"{path}.{os.getpid()}.{get_ident():x}{_TEMPORARY}"
+
+
+def stage(path: str, *parts: bytes, mode: int = 0o600, sync: bool = True) -> str:
+    """Write a temporary sibling of `path`, and return its name. A failure leaves nothing."""
+    staged = temporary_name(path)
+    discard(staged)  # Truncating instead could empty a file that a crash left linked to it.
+    descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        for part in parts:
+            rest = memoryview(part)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        if sync:
+            os.fsync(descriptor)
+    except BaseException:
+        discard(staged)
+        raise
+    finally:
+        os.close(descriptor)
+    return staged
+
+
+def replace(path: str, data: bytes, mode: int = 0o600) -> None:
+    """Put `data` at `path`, durably, whatever was there."""
+    make_directory(os.path.dirname(path) or ".")
+    sweep(path)
+    staged = stage(path, data, mode=mode)
+    try:
+        os.replace(staged, path)
+    except BaseException:
+        discard(staged)
+        raise
+    sync_directory(os.path.dirname(path))
+
+
+def publish(staged: str, path: str) -> None:
+    """Move a synced file to `path`, durably. Raises `FileExistsError` rather than overwrite."""
+    try:
+        os.link(staged, path)
+    finally:
+        discard(staged)
+    sync_directory(os.path.dirname(path))
+
+
+def discard(path: str) -> None:
+    try:  # noqa: SIM105 - on the renewal path, where `suppress` costs more than the call
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+
+
+def sweep(path: str) -> None:
+    """Remove the temporary siblings of `path` that dead processes left."""
+    directory, name = os.path.split(path)
+    for sibling in os.listdir(directory or "."):
+        if sibling.startswith(f"{name}.") and _TEMPORARY in sibling:
+            pid = sibling[len(name) + 1 :].partition(".")[0]
+            if pid.isascii() and pid.isdigit() and not process_exists(int(pid)):
+                discard(os.path.join(directory, sibling))
+
+
+def process_exists(pid: int) -> bool:
+    if pid <= 0:
+        return False
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, OverflowError):
+        return False
+    except PermissionError:
+        pass
+    return True

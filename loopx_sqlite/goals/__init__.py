@@ -1,0 +1,1 @@
+"""Where a Goal lives: registry, fence, selector, witness, and the records it keeps."""

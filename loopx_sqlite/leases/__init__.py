@@ -1,0 +1,1 @@
+"""Lease rules, command receipts and the service that runs them, on any provider."""

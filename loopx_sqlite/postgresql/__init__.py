@@ -1,0 +1,1 @@
+"""The PostgreSQL provider, installed with the `postgresql` extra."""

@@ -1,0 +1,1 @@
+"""The SQLite provider. Python orders the steps; the files in `sql/sqlite` give the verdicts."""

@@ -1,0 +1,1 @@
+"""Damage and fault injection, for testing stores."""

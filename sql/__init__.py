@@ -1,0 +1,1 @@
+"""The versioned SQL files. `loopx_sqlite.contract.queries` reads them."""

@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_goals(monkeypatch, tmp_path_factory):
+    """No test may find the developer's own registry, runtime root or server."""
+    for name in ("LOOPX_REGISTRY", "LOOPX_POSTGRES_DSN"):
+        monkeypatch.delenv(name, raising=False)
+    home = tmp_path_factory.getbasetemp() / "home"
+    home.mkdir(exist_ok=True)
+    monkeypatch.setenv("HOME", os.fspath(home))

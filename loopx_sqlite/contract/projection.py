@@ -33,6 +33,11 @@ class Projection:
             raise InvalidJson("a projection must be an object")
         return cls._joined(_encode_members(value), {})
 
+    @classmethod
+    def of_members(cls, texts: dict[str, bytes], parsed: JsonObject) -> "Projection":
+        """Join canonical member texts. It takes ownership of them and of any values in `parsed`."""
+        return cls._joined(texts, parsed)
+
     @property
     def digest(self) -> str:
         if self._digest is None:

@@ -1,0 +1,307 @@
+"""One Goal's history in one JSON document, replaced whole under LoopX's lock."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from hashlib import sha256
+from itertools import islice
+
+from file_provider.journal import Journal
+from loopx_sqlite.contract import files
+from loopx_sqlite.contract.errors import (
+    Fault,
+    InvalidInput,
+    OutcomeUnknown,
+    StoreDamaged,
+    StoreUnavailable,
+    StoreUnsupported,
+)
+from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.store import (
+    Applied,
+    Commit,
+    Conflict,
+    Entry,
+    Head,
+    Page,
+    check_scan,
+    scan_out_of_range,
+)
+
+LOCK_WAIT_SECONDS = 5.0
+
+_DOCUMENT_PREFIX = "authority-store-"
+
+
+def store_path(directory: str, goal_id: str) -> str:
+    name = sha256(goal_id.encode("utf-8", "replace")).hexdigest()[:16]
+    return os.path.join(directory, f"{_DOCUMENT_PREFIX}{name}.json")
+
+
+class FileStore:
+    """The `Store` protocol on a File document.
+
+    The store exists once its directory has a `store-identity`, and has a document from its first
+    commit on. With `goal_id=None`, `path` is a copy or a backup of any Goal, and is only read.
+    """
+
+    provider = "file"
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        goal_id: str | None,
+        *,
+        identity: str | None = None,
+        existing_only: bool = False,
+    ) -> None:
+        self.path = os.path.abspath(path)
+        self._goal_id = goal_id
+        self._expected_identity = identity
+        self._existing_only = existing_only
+        self._directory = os.path.dirname(self.path)
+        self._identity_path = os.path.join(self._directory, "store-identity")
+        self._lock = FileLock(self.path, LOCK_WAIT_SECONDS, "provider_lock_timeout")
+        self._proved: Journal | None = None
+        self._rename_unsynced = False
+
+    @property
+    def goal_id(self) -> str | None:
+        """The Goal that was asked for, or else the one that the document names."""
+        if self._goal_id is None and (journal := self._read()):
+            return journal.chain.goal_id
+        return self._goal_id
+
+    def identity(self) -> str | None:
+        journal = self._read()
+        return journal.chain.identity if journal else None
+
+    def create(self) -> str:
+        self._writable_goal()
+        return self.identity() or self._create_identity()
+
+    def head(self) -> Head | None:
+        journal = self._read()
+        if journal is None or not journal.cursor:
+            return None
+        revision = journal.revision(journal.cursor)
+        return Head(journal.cursor, revision, revision, journal.chain.newest)
+
+    def commit(self, request: Commit) -> Applied | Conflict:
+        self._writable_goal()
+        # Taking the lock makes the directory, which a refusal must not leave behind.
+        absent = not os.path.exists(self._identity_path) and self._read() is None
+        # Other Goals keep the shared identity alive, so a lost document looks like an empty store.
+        if self._existing_only and not os.path.exists(self.path):
+            raise _missing(self.path)
+        if absent and request.expected_revision is not None:
+            return Conflict("provider_revision_mismatch", None, None)
+        with self._lock:
+            journal = self._read_or_create()
+            current = journal.revision(journal.cursor) if journal.cursor else None
+            # Replay outranks CAS: a retry's basis is stale because its first attempt landed.
+            if cursor := journal.cursors.get(request.operation_id):
+                if not journal.chain.repeats(cursor, request):
+                    return Conflict("operation_id_exists", journal.cursor, current)
+                self._sync_rename()  # The first attempt may have died just before this step.
+            elif request.expected_revision != current:
+                return Conflict("provider_revision_mismatch", journal.cursor or None, current)
+            else:
+                journal = journal.appended([request])
+                self._replace(journal)
+                cursor = journal.cursor
+        revision = journal.revision(cursor)
+        return Applied(cursor, revision, revision)
+
+    def receipt(self, operation_id: str) -> Entry | None:
+        journal = self._read()
+        if journal is None or operation_id not in journal.cursors:
+            return None
+        if self._rename_unsynced:  # Being readable does not make that commit durable.
+            self._sync_rename()
+        return journal.entry(journal.cursors[operation_id])
+
+    def scan(self, after: int = 0, limit: int = 100) -> Page:
+        check_scan(after, limit)
+        journal = self._read()
+        newest = journal.cursor if journal else 0
+        if after > newest:
+            raise scan_out_of_range(after, newest)
+        if journal is None or after == newest:
+            return Page([], False)
+        last = min(after + limit, newest)
+        entries = map(journal.entry, range(after + 1, last + 1))
+        projections = journal.chain.projections(after + 1, last)
+        return Page(list(zip(entries, projections, strict=True)), last < newest)
+
+    def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
+        if (journal := self._read()) is None:
+            return []
+        newest = journal.cursor if before is None else min(journal.cursor, before - 1)
+        found = (c for c in range(newest, 0, -1) if journal.chain.mentions(c, mentions))
+        return [journal.entry(cursor) for cursor in islice(found, max(0, min(limit, newest)))]
+
+    def fingerprint(self, cursor: int) -> str | None:
+        journal = self._read()
+        return journal.revision(cursor) if journal and 1 <= cursor <= journal.cursor else None
+
+    def fill(self, history: Iterable[Commit]) -> None:
+        self.create()
+        with self._lock:
+            journal = self._read_or_create()
+            if journal.cursor:
+                raise InvalidInput(
+                    "store_not_empty",
+                    f"the store {self.path} has commits. Nothing was written. Fill an empty one.",
+                )
+            if (journal := journal.appended(history)).cursor:
+                self._replace(journal)
+
+    def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
+        self._proved = None
+        try:
+            journal = self._read()
+        except StoreDamaged as damage:
+            yield from damage.faults
+        else:
+            if journal and progress:
+                progress(journal.cursor, journal.cursor)
+
+    def close(self) -> None:
+        self._proved = None
+
+    def _read(self) -> Journal | None:
+        """The store as it is now, proved; None if there is none."""
+        try:
+            # In this order, because a writer makes the identity before the document.
+            text = files.read(self.path)
+            shared = None if self._goal_id is None else files.read(self._identity_path)
+        except OSError as error:
+            raise StoreUnavailable(
+                "provider_read_unavailable",
+                f"cannot read {error.filename or self.path}: {error.strerror}. "
+                "Nothing was written. Correct that and try again.",
+            ) from error
+        identity = None if shared is None else shared.decode("ascii", "backslashreplace")
+        if identity is not None:
+            self._check_identity(identity, self._identity_path)
+        if text is None:
+            if identity is not None and self._goal_id is not None:
+                return Journal.empty(self.path, self._goal_id, identity)
+            if self._existing_only:
+                raise _missing(self.path)
+            return None
+        if known := self._proved:
+            journal = known.reread(text, self._goal_id)
+        else:
+            journal = Journal.read(self.path, text, self._goal_id)
+        self._check_identity(journal.chain.identity, self.path)
+        if self._goal_id is not None and identity != journal.chain.identity:
+            raise StoreUnsupported(
+                f"{self.path} belongs to the store {journal.chain.identity}, but "
+                f"{self._identity_path} {f'names {identity}' if identity else 'is missing'}. "
+                "Nothing was written. If the document is the right one, put its identity in "
+                "that file, with no newline."
+            )
+        self._proved = journal
+        return journal
+
+    def _check_identity(self, identity: str, source: str) -> None:
+        provider, _, digits = identity.partition(":")
+        if provider != "file" or len(digits) != 32 or digits.strip("0123456789abcdef"):
+            raise StoreUnsupported(
+                f"{source} holds {identity[:80]!r}, which is not `file:` and 32 hex digits. "
+                "Nothing was written. Put back the store_identity that the Goal's document names, "
+                "with no newline."
+            )
+        if self._expected_identity not in (None, identity):
+            raise StoreUnsupported(
+                f"{source} belongs to the store {identity}, not to {self._expected_identity}. "
+                "Nothing was written. Put the selected store back, or restore it from a backup.",
+                "local_authority_provider_identity_mismatch",
+            )
+
+    def _read_or_create(self) -> Journal:
+        return self._read() or Journal.empty(
+            self.path, self._writable_goal(), self._create_identity()
+        )
+
+    def _create_identity(self) -> str:
+        with FileLock(self._identity_path, LOCK_WAIT_SECONDS, "store_identity_lock_timeout"):
+            if existing := self.identity():
+                return existing
+            identity = self._expected_identity or f"file:{os.urandom(16).hex()}"
+            self._check_identity(identity, "the request")
+            try:
+                for name in os.listdir(self._directory):
+                    if name.startswith(_DOCUMENT_PREFIX) and name.endswith(".json"):
+                        raise StoreUnsupported(
+                            f"{self._identity_path} is missing, and a new one would lock out the "
+                            f"Goal in {name}. Nothing was written. Put that document's "
+                            "store_identity back in the file, with no newline."
+                        )
+                files.replace(self._identity_path, identity.encode())
+            except OSError as error:
+                raise _cannot_write(self._identity_path, error) from error
+            return identity
+
+    def _replace(self, journal: Journal) -> None:
+        try:
+            self._sweep()
+            staged = files.stage(self.path, journal.text)
+        except OSError as error:
+            raise _cannot_write(self.path, error) from error
+        try:
+            os.replace(staged, self.path)
+        except OSError as error:
+            with suppress(OSError):
+                os.unlink(staged)
+            raise self._outcome_unknown(error) from error
+        self._proved = journal
+        self._sync_rename()
+
+    def _sweep(self) -> None:
+        """Only the holder of the lock stages a document, so any other is left from a crash."""
+        name = os.path.basename(self.path)
+        for sibling in os.listdir(self._directory):
+            rest = sibling.removeprefix(name)
+            if rest != sibling and ".tmp" in rest and not rest.startswith(".ts-effect."):
+                files.discard(os.path.join(self._directory, sibling))
+
+    def _sync_rename(self) -> None:
+        try:
+            files.sync_directory(self._directory)
+        except OSError as error:
+            raise self._outcome_unknown(error) from error
+        self._rename_unsynced = False
+
+    def _outcome_unknown(self, error: OSError) -> OutcomeUnknown:
+        self._rename_unsynced = True
+        return OutcomeUnknown(
+            "commit_outcome_unknown",
+            f"replacing {self.path} failed: {error.strerror}. The commit may have been written. "
+            "Resend the same request to find out.",
+        )
+
+    def _writable_goal(self) -> str:
+        if self._goal_id is None:
+            raise StoreUnsupported(
+                f"{self.path} was opened without a Goal, for reading only. Nothing was written."
+            )
+        return self._goal_id
+
+
+def _missing(path: str) -> StoreUnavailable:
+    return StoreUnavailable(
+        "existing_authority_missing",
+        f"the store {path} is missing, and is never made anew. "
+        "Nothing was written. Put it back, or restore it from a backup.",
+    )
+
+
+def _cannot_write(path: str, error: OSError) -> StoreUnavailable:
+    return StoreUnavailable(
+        "provider_write_unavailable",
+        f"cannot write {path}: {error.strerror}. Nothing was written. "
+        "Check the directory's permissions and free space, then try again.",
+    )

@@ -1,0 +1,237 @@
+"""A hash chain of commits, walked and proved in Python. File and PostgreSQL stores hold one.
+
+A commit's seal is the SHA-256 of its whole transaction, projection included, and of what sealed
+the commit before it. Only checkpoints store a projection, so a proof rebuilds the others.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import sha256
+from threading import Thread
+from typing import Any, NamedTuple
+
+import orjson
+
+from loopx_sqlite.contract import canonical, deltas
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import Fault, InvalidJson, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.store import Commit, Entry
+
+_Spell = Callable[[Any], bytes]
+
+_BATCH_BYTES = 16 << 20
+_SECOND_THREAD_BYTES = 2 << 20
+_COPY_BYTES = 32 << 10
+
+
+class Link(NamedTuple):
+    """One stored commit, parsed but not yet proved."""
+
+    cursor: int
+    operation_id: str
+    events: list[JsonObject]
+    receipts: list[JsonObject]
+    change: JsonObject | list[JsonObject]
+    """The projection at a checkpoint; elsewhere the operations of the delta."""
+    previous: str | None
+    """What ties it to the commit before."""
+    seal: str
+    """The stored digest, or as much of its start as the format keeps."""
+
+
+class Chain:
+    """Proved links, consecutive from a checkpoint. It never changes, so threads may share it."""
+
+    def __init__(self, store: str, place: str, goal_id: str, identity: str) -> None:
+        """`store` and `place` say where the links are kept, for faults."""
+        self.store, self.place, self.goal_id, self.identity = store, place, goal_id, identity
+        self.links: list[Link] = []
+        self._owner = canonical.encode(goal_id), canonical.encode(identity)
+        self._states: dict[int, _State] = {}  # At each checkpoint and at the newest link.
+        self._spell: _Spell = _spell_quickly
+        self._newest: Projection | None = None
+
+    def seal(self, cursor: int, previous: str | None, request: Commit) -> str:
+        """The whole digest of `request` as the commit at `cursor`."""
+        operation_id = canonical.encode(request.operation_id)
+        opening = self._opening(cursor, canonical.encode(previous), request.events, operation_id)
+        return _hash([opening, request.projection.text, b',"receipts":%b}}' % request.receipts])
+
+    def extended(self, links: Sequence[Link], newest: Projection | None = None) -> "Chain":
+        """This chain and then `links`, proved. `newest` is kept if it is the last one's state."""
+        chain = Chain(self.store, self.place, self.goal_id, self.identity)
+        chain.links = [*self.links, *links]
+        # orjson alone spells nearly all JSON canonically, and a seal that matches shows that it
+        # did. A mismatch may be its spelling, so only the exact encoder can call that damage.
+        if self._spell is canonical.encode or next(chain._prove(links, self._states), None):
+            chain._spell = canonical.encode
+            if faults := list(chain._prove(links, self._states)):
+                raise StoreDamaged(self.store, sorted(faults))
+        if newest is not None and newest == chain.newest:
+            chain._newest = newest
+        return chain
+
+    @property
+    def newest(self) -> Projection:
+        if self._newest is None:
+            self._newest = self._states[self.links[-1].cursor].projection(self._spell)
+        return self._newest
+
+    def link(self, cursor: int) -> Link:
+        return self.links[cursor - self.links[0].cursor]
+
+    def projections(self, first: int, last: int) -> Iterator[Projection]:
+        """The projections from cursor `first` to `last`, rebuilt from checkpoints and deltas."""
+        state = _State({}, {})
+        for cursor in range(deltas.checkpoint_of(first), last + 1):
+            change = self.link(cursor).change
+            state = self._states[cursor] if isinstance(change, dict) else state.after(change)
+            if cursor >= first:
+                yield state.projection(self._spell)
+
+    def entry(self, cursor: int, revision: str) -> Entry:
+        link = self.link(cursor)
+        events, receipts = (canonical.decode(self._spell(r)) for r in (link.events, link.receipts))
+        return Entry(cursor, revision, link.operation_id, events, receipts)
+
+    def mentions(self, cursor: int, text: str) -> bool:
+        return text.encode("utf-8", "backslashreplace") in self._spell(self.link(cursor).receipts)
+
+    def repeats(self, cursor: int, request: Commit) -> bool:
+        """Whether `request` has the very body that was committed at `cursor`."""
+        link = self.link(cursor)
+        return (
+            request.events == self._spell(link.events)
+            and request.receipts == self._spell(link.receipts)
+            and request.projection == next(self.projections(cursor, cursor))
+        )
+
+    def _prove(self, links: Sequence[Link], known: dict[int, "_State"]) -> Iterator[Fault]:
+        self._states = {c: state for c, state in known.items() if c == deltas.checkpoint_of(c)}
+        state = known.get(links[0].cursor - 1)
+        batch: list[tuple[Link, list[bytes]]] = []
+        batch_bytes = 0
+        for link in links:
+            try:
+                if isinstance(link.change, dict):
+                    state = self._states[link.cursor] = _State(link.change, {})
+                elif state is None:
+                    continue  # Nothing can be rebuilt until the next checkpoint.
+                else:
+                    state = state.after(link.change)
+                parts = self._sealed_parts(link, state)
+            except deltas.BadDelta as error:
+                state = None
+                yield Fault(link.cursor, error.fault, self.place)
+                continue
+            except orjson.JSONEncodeError:
+                yield Fault(link.cursor, "digest_mismatch", self.place)
+                return
+            except InvalidJson as error:
+                raise StoreUnsupported(
+                    f"cursor {link.cursor} of the store {self.store} holds JSON that this release "
+                    f"cannot prove: {error.message}. Nothing was written. Use LoopX on this Goal."
+                ) from None
+            batch.append((link, parts))
+            batch_bytes += sum(map(len, parts))
+            if batch_bytes >= _BATCH_BYTES:
+                yield from self._check_seals(batch, batch_bytes)
+                batch, batch_bytes = [], 0
+        yield from self._check_seals(batch, batch_bytes)
+        if state is not None:
+            self._states[links[-1].cursor] = state
+
+    def _check_seals(self, batch: list[tuple[Link, list[bytes]]], size: int) -> Iterator[Fault]:
+        digests: dict[int, str] = {}
+        pending = iter(batch)
+
+        def hash_pending() -> None:
+            for link, parts in pending:
+                digests[link.cursor] = _hash(parts)
+
+        if size >= _SECOND_THREAD_BYTES and len(batch) > 1:
+            second = Thread(target=hash_pending)  # hashlib releases the GIL.
+            second.start()
+            hash_pending()
+            second.join()
+        else:
+            hash_pending()
+        for link, _ in batch:
+            if not (link.seal and digests[link.cursor].startswith(link.seal)):
+                yield Fault(link.cursor, "digest_mismatch", self.place)
+
+    def _sealed_parts(self, link: Link, state: "_State") -> list[bytes]:
+        spell = self._spell
+        opening = self._opening(
+            link.cursor, spell(link.previous), spell(link.events), spell(link.operation_id)
+        )
+        return [opening, *state.parts(spell), b',"receipts":%b}}' % spell(link.receipts)]
+
+    def _opening(self, cursor: int, previous: bytes, events: bytes, operation_id: bytes) -> bytes:
+        goal_id, identity = self._owner
+        return (
+            b'{"goal_id":%b,"previous_provider_revision":%b,"store_identity":%b,'
+            b'"transaction":{"cursor":"%d","events":%b,"operation_id":%b,"projection":'
+        ) % (goal_id, previous, identity, cursor, events, operation_id)
+
+
+def change_text(cursor: int, before: Projection, after: Projection) -> bytes:
+    """What is stored of the state at `cursor`: all of it at a checkpoint, else a delta."""
+    if cursor == deltas.checkpoint_of(cursor):
+        return after.text
+    # A value sits up to four levels deeper in a delta than in its projection.
+    return canonical.encode(deltas.wrap(after.operations_from(before)), -4)
+
+
+def is_records(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(record, dict) for record in value)
+
+
+class _State:
+    """A projection's members. Each is spelled when first needed, and again only once changed."""
+
+    __slots__ = ("_members", "_texts")
+
+    def __init__(self, members: JsonObject, texts: dict[str, bytes]) -> None:
+        self._members, self._texts = members, texts
+
+    def after(self, operations: list[JsonObject]) -> "_State":
+        texts = self._texts.copy()
+        for operation in operations:
+            texts.pop(operation["path"][0], None)
+        return _State(deltas.apply(self._members, operations), texts)
+
+    def parts(self, spell: _Spell) -> list[bytes]:
+        """The projection's text in pieces, so that large members are never copied."""
+        texts, parts, small = self._spelled(spell), [], [b"{"]
+        # The quick spelling gets index keys wrong everywhere else too.
+        order = None if spell is _spell_quickly else canonical.key_order
+        comma = b""
+        for key in sorted(texts, key=order):
+            small.append(b"%b%b:" % (comma, orjson.dumps(key)))
+            comma = b","
+            if len(text := texts[key]) < _COPY_BYTES:
+                small.append(text)
+            else:
+                parts += [b"".join(small), text]
+                small = []
+        return [*parts, b"".join([*small, b"}"])]
+
+    def projection(self, spell: _Spell) -> Projection:
+        return Projection.of_members(self._spelled(spell).copy(), self._members.copy())
+
+    def _spelled(self, spell: _Spell) -> dict[str, bytes]:
+        for key in self._members.keys() - self._texts.keys():
+            self._texts[canonical.check_key(key)] = spell(self._members[key])
+        return self._texts
+
+
+def _spell_quickly(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
+
+def _hash(parts: list[bytes]) -> str:
+    digest = sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()

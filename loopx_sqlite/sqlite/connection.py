@@ -1,0 +1,246 @@
+"""Connections to a store: how they open, how transactions run, and what their errors mean."""
+
+import os
+import time
+import weakref
+from _thread import RLock
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import apsw
+
+from loopx_sqlite.contract.errors import (
+    Busy,
+    Error,
+    Fault,
+    OutcomeUnknown,
+    StoreDamaged,
+    StoreUnavailable,
+    StoreUnsupported,
+)
+from loopx_sqlite.contract.queries import SQLITE
+from loopx_sqlite.sqlite.hashing import TwoCoreSha256
+
+FORMAT_VERSION = 2
+BUSY_SECONDS = 5
+
+# Before 3.51.3 two writers could lose data in WAL mode; the walk needs json_array_insert.
+_OLDEST_SQLITE = (3, 53, 0)
+_DAMAGE_BY_ERROR: dict[type[Exception], str] = {
+    apsw.CorruptError: "file_corrupt",
+    apsw.NotADBError: "not_a_database",
+    apsw.FormatError: "file_corrupt",
+    apsw.SQLError: "schema_mismatch",
+    apsw.ConstraintError: "constraint_violated",
+    apsw.MismatchError: "schema_mismatch",
+    apsw.TooBigError: "file_corrupt",
+    UnicodeDecodeError: "invalid_text",
+}
+
+
+def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> apsw.Connection:
+    """Open an existing file, with `sha256` and the store's settings. Raises APSW's errors."""
+    if tuple(map(int, apsw.sqlite_lib_version().split("."))) < _OLDEST_SQLITE:
+        raise StoreUnavailable(
+            "provider_read_unavailable",
+            f"APSW is linked to SQLite {apsw.sqlite_lib_version()}, and 3.53 or later is needed. "
+            "Install APSW's own wheel: pip install --upgrade --only-binary apsw apsw",
+        )
+    if os.stat(path).st_size == 0:
+        # SQLite would take it for a new database, and delete the WAL beside it.
+        raise StoreDamaged(path, [Fault(None, "file_empty", "database")])
+    flags = apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE
+    connection = apsw.Connection(os.path.abspath(path), flags, vfs)
+    try:
+        configure(connection)
+    except BaseException:
+        connection.close(True)
+        raise
+    return connection
+
+
+def configure(connection: apsw.Connection) -> None:
+    connection.set_busy_timeout(BUSY_SECONDS * 1000)
+    # A store has no triggers or views, so one that was planted must not run. TEMP ones still do.
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_VIEW, 0)
+    connection.create_scalar_function("sha256", TwoCoreSha256(), -1)
+    connection.execute(SQLITE["connect"]).fetchall()
+
+
+class Transaction:
+    """Runs the SQL files by name, inside a transaction that `Database` began."""
+
+    def __init__(self, connection: apsw.Connection, path: str) -> None:
+        self.connection = connection
+        self.path = path
+
+    def rows(self, name: str, /, **parameters: Any) -> list[Any]:
+        return self.connection.execute(SQLITE[name], parameters).fetchall()
+
+    def first(self, name: str, /, **parameters: Any) -> Any:
+        rows = self.connection.execute(SQLITE[name], parameters).fetchall()
+        return rows[0] if rows else None
+
+    def faults(self, name: str, /, **parameters: Any) -> list[Fault]:
+        return [Fault(*row) for row in self.rows(name, **parameters)]
+
+    def commit(self) -> None:
+        try:
+            self.rows("transaction/commit")
+        except (apsw.Error, OSError) as error:
+            raise OutcomeUnknown(
+                "commit_outcome_unknown",
+                f"the commit to {self.path} may or may not have reached the disk ({error}). "
+                "Resend the same request: it cannot apply twice.",
+            ) from error
+
+
+class Database:
+    """One lazily opened connection that threads take turns on, and that never crosses a fork."""
+
+    def __init__(self, path: str, vfs: str | None = None) -> None:
+        self.path = path
+        self._vfs = vfs
+        self._turn = RLock()
+        self._open: Transaction | None = None
+        self._inode = 0
+        self._in_wal_mode = False
+        with _registering:
+            _databases.add(self)
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[Transaction]:
+        """One snapshot, or with `write` the write lock. Only `Transaction.commit` keeps changes.
+
+        Raises `FileNotFoundError` if there is no store.
+        """
+        with self._turn:
+            try:
+                tx = self._connected()
+                if write:
+                    self._use_wal(tx)
+                tx.rows("transaction/begin_write" if write else "transaction/begin_read")
+                try:
+                    yield tx
+                finally:
+                    if tx.connection.in_transaction:
+                        tx.rows("transaction/rollback")
+            except (FileNotFoundError, OutcomeUnknown):
+                self.close()
+                raise
+            except (apsw.Error, OSError, UnicodeDecodeError) as error:
+                self.close()
+                raise translate(error, self.path, write=write) from error
+
+    def close(self) -> None:
+        with self._turn:
+            tx, self._open = self._open, None
+            if tx:
+                # Closing checkpoints the WAL. If that fails, the commits are still safe in it.
+                with suppress(apsw.Error, OSError):
+                    tx.connection.close(True)
+
+    def _connected(self) -> Transaction:
+        inode = os.stat(self.path).st_ino
+        if self._open is None or inode != self._inode:
+            # A file put in the old one's place must not be read through the old handle.
+            self.close()
+            self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
+            self._inode, self._in_wal_mode = inode, False
+        return self._open
+
+    def _use_wal(self, tx: Transaction) -> None:
+        if not self._in_wal_mode:
+            if tx.connection.pragma("journal_mode") != "wal":
+                require_format(tx)  # Somebody else's database is left as it is.
+                tx.rows("read_identity")
+                enable_wal(tx.connection, self.path)
+            self._in_wal_mode = True
+
+
+def require_format(tx: Transaction) -> None:
+    version = tx.connection.pragma("user_version")
+    if version != FORMAT_VERSION:
+        if version > FORMAT_VERSION:
+            advice = "Upgrade loopx-sqlite if a newer release wrote it"
+        elif version == 1:
+            advice = "LoopX's `authority-archive upgrade` converts a version 1 store"
+        else:
+            advice = "Check the path"
+        raise StoreUnsupported(
+            f"{tx.path} is not a version {FORMAT_VERSION} store: its user_version is {version}. "
+            f"Nothing was written. {advice}."
+        )
+
+
+def enable_wal(connection: apsw.Connection, path: str) -> None:
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            mode = connection.pragma("journal_mode", "wal")
+            break
+        except apsw.BusyError:  # This pragma ignores the busy timeout.
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.005)
+    if mode != "wal":
+        raise _no_wal(path, f"SQLite stayed in {mode} mode")
+
+
+def translate(error: Exception, path: str, *, write: bool = False) -> Error:
+    """What an error from SQLite or the file system, before any COMMIT, means for the caller."""
+    code = "provider_transaction_failed" if write else "provider_read_unavailable"
+    if name := _DAMAGE_BY_ERROR.get(type(error)):
+        return StoreDamaged(path, [Fault(None, name, f"database: {str(error)[:200]}")])
+    if isinstance(error, apsw.BusyError | apsw.LockedError):
+        return Busy(
+            code,
+            f"another connection kept {path} locked for the whole wait of {BUSY_SECONDS} s. "
+            "Nothing was written. Try again.",
+        )
+    if isinstance(error, apsw.ProtocolError) or getattr(error, "extendedresult", None) in (
+        apsw.SQLITE_IOERR_SHMOPEN,
+        apsw.SQLITE_IOERR_SHMMAP,
+        apsw.SQLITE_IOERR_SHMLOCK,
+    ):
+        return _no_wal(path, str(error), code)
+    return StoreUnavailable(
+        code,
+        f"cannot {'write' if write else 'read'} {path}: {error}. Nothing was written. "
+        "Check the permissions and free space of the file and its directory, then try again.",
+    )
+
+
+def _no_wal(path: str, reason: str, code: str = "provider_transaction_failed") -> StoreUnavailable:
+    return StoreUnavailable(
+        code,
+        f"WAL mode does not work for {path} ({reason}). It needs shared memory and file locks, "
+        "which network drives, some bind mounts and Windows drives under WSL2 lack. "
+        "Nothing was written. Put the runtime root on a local file system.",
+    )
+
+
+# A child that inherited an open connection would believe it held its parent's file locks, even on
+# connections of its own. So each is closed before a fork, and opens again when next used.
+_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_registering = RLock()
+_paused: list[Database] = []
+
+
+def _before_fork() -> None:
+    _registering.acquire()
+    for database in list(_databases):
+        database._turn.acquire()
+        _paused.append(database)
+        database.close()
+
+
+def _after_fork() -> None:
+    while _paused:
+        _paused.pop()._turn.release()
+    _registering.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,0 +1,327 @@
+"""The store contract on a SQLite file."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from loopx_sqlite.contract import canonical, deltas
+from loopx_sqlite.contract.deltas import checkpoint_of
+from loopx_sqlite.contract.errors import Fault, StoreUnsupported
+from loopx_sqlite.contract.projection import EMPTY, Projection
+from loopx_sqlite.contract.store import (
+    Applied,
+    Commit,
+    Conflict,
+    Entry,
+    Head,
+    Page,
+    check_scan,
+    invalid_commit,
+    scan_out_of_range,
+)
+from loopx_sqlite.sqlite import proofs
+from loopx_sqlite.sqlite.connection import Database, Transaction
+from loopx_sqlite.sqlite.proved import Proved
+
+_T = TypeVar("_T")
+_LAST_CURSOR = 2**63 - 1
+
+
+def store_path(directory: str, goal_id: str) -> str:
+    return os.path.join(directory, f"authority-{sha256(goal_id.encode()).hexdigest()}.sqlite")
+
+
+class SqliteStore:
+    """One Goal's store. See `loopx_sqlite.contract.store.Store` for the calls.
+
+    `goal_id=None` opens whichever Goal's store the file holds. With `existing_only`, a missing
+    file is an error and is never created. `vfs` names an APSW VFS to do the I/O through.
+    """
+
+    provider = "sqlite"
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        goal_id: str | None,
+        *,
+        identity: str | None = None,
+        existing_only: bool = False,
+        vfs: str | None = None,
+    ) -> None:
+        self.path = os.fspath(path)
+        self._existing_only = existing_only or goal_id is None
+        self._database = Database(self.path, vfs)
+        self._proved = Proved(goal_id, identity)
+        self._awaiting_readback: str | None = None
+
+    @property
+    def goal_id(self) -> str | None:
+        """The Goal that was asked for, or else the one that the file was found to hold."""
+        return self._proved.goal_id
+
+    def identity(self) -> str | None:
+        return self._read(self._proved.prove_identity, None)
+
+    def create(self) -> str:
+        if not self._existing_only and self.goal_id and not os.path.exists(self.path):
+            from loopx_sqlite.sqlite.creation import create_store
+
+            create_store(self.path, self.goal_id, self._proved.identity)
+        identity = self.identity()
+        if identity is None:
+            raise self._gone()
+        return identity
+
+    def head(self) -> Head | None:
+        return self._read(self._proved.head, None)
+
+    def commit(self, request: Commit) -> Applied | Conflict:
+        basis = _basis_cursor(request.expected_revision)
+        return self._write(lambda tx: self._commit(tx, request, basis))
+
+    def receipt(self, operation_id: str) -> Entry | None:
+        return self._read(lambda tx: self._receipt(tx, operation_id), None)
+
+    def scan(self, after: int = 0, limit: int = 100) -> Page:
+        check_scan(after, limit)
+        page = self._read(lambda tx: self._scan(tx, after, limit), None)
+        if page is None and after:
+            raise scan_out_of_range(after, 0)
+        return page or Page([], has_more=False)
+
+    def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
+        check_scan(before or 0, limit)
+        before = _LAST_CURSOR if before is None else min(before, _LAST_CURSOR)
+        return self._read(lambda tx: self._log(tx, before, min(limit, _LAST_CURSOR), mentions), [])
+
+    def fingerprint(self, cursor: int) -> str | None:
+        row = self._read(lambda tx: tx.first("read_fingerprint", cursor=cursor), None)
+        return (row[0] or b"").decode(errors="replace") if row else None
+
+    def fill(self, history: Iterable[Commit]) -> None:
+        self._write(lambda tx: self._fill(tx, history))
+
+    def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
+        from loopx_sqlite.sqlite.audit import audit
+
+        try:
+            yield from audit(self.path, self.goal_id, self._proved.identity, progress)
+        except FileNotFoundError:
+            if self._existing_only:
+                raise self._gone() from None
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> "SqliteStore":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _commit(self, tx: Transaction, request: Commit, basis: int) -> Applied | Conflict:
+        """Append a new operation, or acknowledge an identical one that is already in history."""
+        head = self._proved.head(tx)
+        # Replay outranks CAS: a retry's basis is stale because its first attempt landed.
+        if cursor := _find_and_prove(tx, request.operation_id):
+            digest = _digest(tx, request, cursor)
+            if conflict := tx.first("check_replay", cursor=cursor, commit_digest=digest):
+                return _conflict(conflict[1], head)
+            return Applied(cursor, self._proved.revision(cursor), digest)
+        if conflict := tx.first("check_basis", expected_revision=request.expected_revision):
+            digest = _digest(tx, request, basis + 1)
+            self._prove_absent(tx, head, request.operation_id, basis + 1, digest)
+            return _conflict(conflict[1], head)
+        # This proves the live window too, so that whatever is acknowledged can be replayed.
+        self._prove_absent(tx, head, request.operation_id)
+
+        cursor = head.cursor + 1 if head else 1
+        _append(tx, request, cursor, head.projection if head else EMPTY)
+        _advance_head(tx, cursor, request.projection)
+        try:
+            head = self._proved.appended(tx, head, request.projection)
+            tx.commit()
+        except BaseException:
+            self._proved.forget()
+            raise
+        self._awaiting_readback = request.operation_id
+        return Applied(head.cursor, head.revision, head.fingerprint)
+
+    def _receipt(self, tx: Transaction, operation_id: str) -> Entry | None:
+        head = self._proved.head(tx)
+        is_readback, self._awaiting_readback = operation_id == self._awaiting_readback, None
+        if not canonical.is_plain_text(operation_id):
+            return None
+        found = is_readback and tx.first("find_operation", operation_id=operation_id)
+        if head and found == (head.cursor, True):
+            self._proved.live_window(tx, head)
+            return self._entries(tx, head.cursor, head.cursor)[0]
+        if cursor := _find_and_prove(tx, operation_id):
+            return self._entries(tx, cursor, cursor)[0]
+        self._prove_absent(tx, head, operation_id)
+        return None
+
+    def _scan(self, tx: Transaction, after: int, limit: int) -> Page:
+        head = self._proved.head(tx)
+        newest = head.cursor if head else 0
+        if after > newest:
+            raise scan_out_of_range(after, newest)
+        if after == newest:
+            return Page([], has_more=False)
+        last = min(after + limit, newest)
+        has_more = last < newest
+        # `has_more` is a claim about the next commit, so that one is proved too.
+        states = proofs.prove_states(tx, after + 1, last + has_more)
+        entries = self._entries(tx, after + 1, last)
+        return Page(list(zip(entries, map(Projection, states), strict=False)), has_more)
+
+    def _log(self, tx: Transaction, before: int, limit: int, mentions: str) -> list[Entry]:
+        self._proved.head(tx)
+        entries: list[Entry] = []
+        proved_from = _LAST_CURSOR
+        needle = mentions.encode(errors="backslashreplace")
+        for (cursor,) in tx.rows("find_mentions", before=before, limit=limit, mentions=needle):
+            if cursor < proved_from:
+                proofs.prove_window(tx, cursor)
+                proved_from = checkpoint_of(cursor)
+            entries += self._entries(tx, cursor, cursor)
+        return entries
+
+    def _fill(self, tx: Transaction, history: Iterable[Commit]) -> None:
+        if self._proved.head(tx):
+            raise invalid_commit(f"{self.path} has commits already, and only an empty store fills")
+        cursor, before, proved = 0, EMPTY, None
+        for cursor, request in enumerate(history, 1):
+            if tx.first("find_operation", operation_id=request.operation_id):
+                raise invalid_commit(f"the operation {request.operation_id} appears twice")
+            _append(tx, request, cursor, before)
+            before = request.projection
+            if cursor % deltas.WINDOW == 0:
+                proofs.prove_since(tx, proved, cursor)
+                proved = Head(cursor, "", "", before)
+        if cursor:
+            _advance_head(tx, cursor, before)
+            proofs.prove_since(tx, proved, cursor)
+            tx.commit()
+
+    def _prove_absent(
+        self,
+        tx: Transaction,
+        head: Head | None,
+        operation_id: str,
+        after_basis: int | None = None,
+        commit_digest: str | None = None,
+    ) -> None:
+        """The index missed this id. Make sure that damage is not hiding it."""
+        if head is None:
+            return
+        faults = tx.faults(
+            "check_hidden_operation",
+            operation_id=operation_id,
+            start=checkpoint_of(head.cursor),
+            after_basis=after_basis,
+            commit_digest=commit_digest,
+        )
+        proofs.require_sound(tx, faults[:1])
+        self._proved.live_window(tx, head)
+
+    def _entries(self, tx: Transaction, first: int, last: int) -> list[Entry]:
+        revision, decode = self._proved.revision, canonical.decode
+        return [
+            Entry(cursor, revision(cursor), operation_id, decode(events), decode(receipts))
+            for cursor, operation_id, events, receipts in tx.rows(
+                "read_commits", start=first, cursor=last
+            )
+        ]
+
+    def _read(self, step: Callable[[Transaction], _T], if_missing: _T) -> _T:
+        try:
+            with self._database.transaction() as tx:
+                return step(tx)
+        except FileNotFoundError:
+            if self._existing_only:
+                raise self._gone() from None
+            return if_missing
+
+    def _write(self, step: Callable[[Transaction], _T]) -> _T:
+        if not os.path.exists(self.path):
+            self.create()
+        try:
+            with self._database.transaction(write=True) as tx:
+                return step(tx)
+        except FileNotFoundError:
+            raise self._gone() from None
+
+    def _gone(self) -> StoreUnsupported:
+        return StoreUnsupported(
+            f"there is no store at {self.path}, and it is never made again in its old one's place. "
+            "Nothing was written. Check the path, or use `loopx-sqlite db restore`."
+        )
+
+
+def _basis_cursor(revision: str | None) -> int:
+    if revision is None:
+        return 0
+    provider, identity, cursor = [*revision.split(":", 2), "", ""][:3]
+    if not (
+        provider == "sqlite"
+        and len(identity) == 32
+        and not identity.strip("0123456789abcdef")
+        and cursor.isascii()
+        and cursor.isdigit()
+        and cursor[0] != "0"
+        and len(cursor) <= 18
+    ):
+        raise invalid_commit(f"{revision[:80]!a} is not a revision of a SQLite store")
+    return int(cursor)
+
+
+def _find_and_prove(tx: Transaction, operation_id: str) -> int | None:
+    """The operation's cursor, with its window proved afresh; None if the index lacks it."""
+    found = tx.first("find_operation", operation_id=operation_id)
+    if found is None:
+        return None
+    cursor: int = found[0]
+    if not found[1]:
+        proofs.require_sound(tx, [Fault(cursor, "index_entry_wrong", "commits.operation_id")])
+    proofs.prove_window(tx, cursor)
+    return cursor
+
+
+def _conflict(kind: str, head: Head | None) -> Conflict:
+    return Conflict(kind, head.cursor, head.revision) if head else Conflict(kind, None, None)
+
+
+def _body(request: Commit, cursor: int) -> dict[str, Any]:
+    return {
+        "cursor": cursor,
+        "operation_id": request.operation_id,
+        "projection": request.projection.text,
+        "events": request.events,
+        "receipts": request.receipts,
+    }
+
+
+def _digest(tx: Transaction, request: Commit, cursor: int) -> str:
+    digest: str = tx.first("digest_request", **_body(request, cursor))[0]
+    return digest
+
+
+def _append(tx: Transaction, request: Commit, cursor: int, before: Projection) -> None:
+    operations = request.projection.operations_from(before)
+    tx.rows(
+        "append_commit",
+        commit_digest=_digest(tx, request, cursor),
+        state_digest=request.projection.digest,
+        # The delta's own three levels do not count against the values inside it.
+        delta=canonical.encode(deltas.wrap(operations), -3),
+        **_body(request, cursor),
+    )
+
+
+def _advance_head(tx: Transaction, cursor: int, projection: Projection) -> None:
+    tx.rows(
+        "advance_head", cursor=cursor, projection=projection.text, state_digest=projection.digest
+    )

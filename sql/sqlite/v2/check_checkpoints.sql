@@ -1,0 +1,5 @@
+-- Is every checkpoint at a cursor where one belongs: 1, 65, 129, ... up to the newest commit?
+-- Returns a row per fault, none when sound. verify_checkpoint.sql reports one that is missing.
+SELECT cursor, 'stray_row' AS fault, 'checkpoints' AS place
+FROM checkpoints
+WHERE cursor % 64 <> 1 OR cursor > coalesce((SELECT max(cursor) FROM commits), 0);

@@ -1,0 +1,7 @@
+-- The operation is known. Is this request the very one that committed?
+-- Returns a row if it is not. With no row the caller acknowledges the original commit.
+-- Prove the window of :cursor first: a matching digest says nothing of the bytes stored beside it.
+--   :cursor         where the operation committed
+--   :commit_digest  the request's digest at that cursor, from digest_request.sql
+SELECT :cursor AS cursor, 'operation_id_exists' AS conflict
+WHERE (SELECT commit_digest FROM commits WHERE cursor = :cursor) IS NOT :commit_digest;

@@ -1,0 +1,2 @@
+-- Start a read. Returns nothing. All that follows sees one snapshot, and no writer waits for it.
+BEGIN DEFERRED;

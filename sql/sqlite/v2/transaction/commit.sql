@@ -1,0 +1,3 @@
+-- Make the append durable. Returns nothing. If this fails, the outcome is unknown: frames that
+-- reached the WAL can still come back in recovery.
+COMMIT;

@@ -1,0 +1,2 @@
+-- End a read, a replay or a refusal. Returns nothing.
+ROLLBACK;

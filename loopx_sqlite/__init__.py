@@ -1,1 +1,61 @@
 """LoopX task leases and their compare-and-swap store, in Python and SQL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from loopx_sqlite.contract.errors import (
+        Busy,
+        Error,
+        InvalidInput,
+        OutcomeUnknown,
+        StoreDamaged,
+        StoreUnavailable,
+        StoreUnsupported,
+    )
+    from loopx_sqlite.goals.errors import GoalUnavailable, Refused, StoreRolledBack
+    from loopx_sqlite.leases.goal import Goal
+    from loopx_sqlite.leases.history import LeaseEvent
+    from loopx_sqlite.leases.lease import Lease
+    from loopx_sqlite.leases.results import Inspection, LeaseResult, ReleaseResult, TodoResult
+
+__all__ = [
+    "Busy",
+    "Error",
+    "Goal",
+    "GoalUnavailable",
+    "Inspection",
+    "InvalidInput",
+    "Lease",
+    "LeaseEvent",
+    "LeaseResult",
+    "OutcomeUnknown",
+    "Refused",
+    "ReleaseResult",
+    "StoreDamaged",
+    "StoreRolledBack",
+    "StoreUnavailable",
+    "StoreUnsupported",
+    "TodoResult",
+]
+
+# Searched in order on first use, so that importing one module does not import them all.
+_HOMES = (
+    "contract.errors",
+    "goals.errors",
+    "leases.lease",
+    "leases.results",
+    "leases.goal",
+    "leases.history",
+)
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

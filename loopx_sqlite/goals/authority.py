@@ -1,0 +1,168 @@
+"""Finds a Goal's store through its fence and selector, and keeps it open between calls."""
+
+import os
+
+from loopx_sqlite.contract import canonical, files
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import InvalidJson
+from loopx_sqlite.contract.store import Store
+from loopx_sqlite.goals import fence, names, selector
+from loopx_sqlite.goals.errors import GoalUnavailable, command
+from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.goals.registry import Path, Registry
+from loopx_sqlite.goals.witness import WitnessedStore
+
+
+class _Selection:
+    """A selector's bytes, and the store that they led to."""
+
+    def __init__(self, layout: Layout, text: bytes | None) -> None:
+        chosen = {} if text is None else selector.parse(layout, text)
+        self.text = text
+        self.identity: str | None = chosen.get("store_identity")
+        self.store, self.path = selector.provider_store(
+            layout, chosen.get("provider", "file"), self.identity
+        )
+        self.opened = False
+
+
+class Authority:
+    """Every call reads the small files again, and parses them only if their bytes changed.
+
+    What is cached is replaced whole, so threads and forked children need no lock to share it.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.lock = layout.maintenance_lock()
+        self._valid_fence: bytes | None = None
+        self._selection: _Selection | None = None
+
+    @classmethod
+    def find(
+        cls, goal_id: str, registry: Path | None = None, runtime_root: Path | None = None
+    ) -> "Authority":
+        root = Registry.find(registry, runtime_root).runtime_root
+        return cls(Layout(root, names.goal_id(goal_id)))
+
+    def is_promoted(self) -> bool:
+        """False only if there is neither a fence nor a commit. A lost fence is refused."""
+        if os.path.lexists(self.layout.fence):
+            return True
+        if not self.has_commits():
+            return False
+        self.fence_text()  # It is raised before the first commit, so it may be there by now.
+        return True
+
+    def has_commits(self) -> bool:
+        try:
+            return self.raw_store().head() is not None
+        except GoalUnavailable as error:
+            if error.code == selector.STORE_MISSING:
+                return False
+            raise
+
+    def fence_text(self) -> bytes:
+        """The bytes of the fence, which must be there and be valid."""
+        layout = self.layout
+        text = fence.read_text(layout)
+        if text is None:
+            raise GoalUnavailable(
+                "canonical_authority_required",
+                f"the Goal has a store, but its fence {layout.fence} is gone. Nothing was written. "
+                "Put the fence back from a backup; until then its leases cannot be trusted.",
+                recovery=fence.REPAIR,
+            )
+        if text != self._valid_fence:
+            fence.parse(layout, text)
+            self._valid_fence = text
+        return text
+
+    def require_writable(self) -> None:
+        """Refuse while LoopX is part-way through moving the Goal. Hold the maintenance lock."""
+        path = self.layout.management_state
+        text = files.read(path)
+        if text is None:
+            return
+        try:
+            state = canonical.parse(text)
+        except InvalidJson:
+            state = None
+        ours = isinstance(state, dict) and state.get("goal_id") == self.layout.goal_id
+        status = state.get("status") if ours else None
+        if status in ("bootstrapping", "rolling_back"):
+            raise GoalUnavailable(
+                "shadow_management_in_progress",
+                f"LoopX has not finished changing this Goal's storage ({path} says {status}). "
+                "Nothing was written. Finish that with LoopX, then try again.",
+            )
+        if status not in ("active", "inactive"):
+            raise GoalUnavailable(
+                "shadow_management_state_invalid",
+                f"{path} is not valid. Nothing was written. Put it back from a backup.",
+            )
+
+    def store(self) -> Store:
+        """The selected store, behind its witness. It stays open until `close`."""
+        selection = self._open()
+        identity = selection.identity or selection.store.identity()
+        if identity is None:
+            return selection.store
+        return WitnessedStore(selection.store, self.layout.witness(identity))
+
+    def raw_store(self) -> Store:
+        """The selected store without the witness's check, for tools that examine or mend it."""
+        return self._open().store
+
+    def store_path(self) -> str | None:
+        """The file of the selected store, whether or not it is there or can be opened."""
+        return self._select().path
+
+    def now(self) -> float:
+        """Epoch seconds, by the clock of the store that was last selected."""
+        return selector.clock_of((self._selection or self._select()).store)()
+
+    def evidence(self) -> JsonObject:
+        """Where an answer came from, in the words of a JSON response."""
+        selection = self._selection
+        return {
+            "source_authority": f"{selection.store.provider}_v0" if selection else None,
+            "decision_read_from_provider": bool(selection and selection.opened),
+            "legacy_fallback_used": False,
+        }
+
+    def not_promoted(self) -> GoalUnavailable:
+        goal_id = self.layout.goal_id
+        return GoalUnavailable(
+            "canonical_authority_required",
+            f"the Goal {goal_id!r} has not been promoted, so it has no store. Nothing was "
+            "written. See what promoting it would do:" + command("goal promote", goal_id=goal_id),
+            goal_id=goal_id,
+            write_admitted=False,
+            recovery={"action": "migrate_goal_authority", "backup_required": True},
+        )
+
+    def close(self) -> None:
+        selection, self._selection = self._selection, None
+        if selection:
+            selection.store.close()
+
+    def _select(self) -> _Selection:
+        text = selector.read_text(self.layout)
+        selection = self._selection
+        if selection is None or selection.text != text:
+            self.close()
+            selection = self._selection = _Selection(self.layout, text)
+        if text is None:
+            selector.require_no_sqlite_store(self.layout)
+        return selection
+
+    def _open(self) -> _Selection:
+        selection = self._select()
+        if selection.identity:
+            if selection.path:
+                selector.require_file(self.layout, selection.path)
+            if not selection.opened:
+                selector.require_identity(selection.store)
+        selection.opened = True
+        return selection

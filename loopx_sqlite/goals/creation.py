@@ -1,0 +1,165 @@
+"""Creating a Goal: register it, raise its fence, then make its store and first commit.
+
+The registry entry names the creation, and the fence says whether it finished. Each step checks
+what an earlier attempt left, so after a crash the same call carries on from there.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+
+from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.store import Commit
+from loopx_sqlite.goals import fence, names, registry_edit, selector
+from loopx_sqlite.goals.authority import Authority
+from loopx_sqlite.goals.errors import Refused, command
+from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.goals.registry import Path, Registry
+from loopx_sqlite.goals.state import first_projection
+from loopx_sqlite.goals.witness import WitnessedStore
+
+PROJECT_RUNTIME_ROOT = ".loopx/runtime"
+"""Where a registry that we create keeps its stores, so that two projects never share a Goal."""
+
+
+def create_goal(
+    goal_id: str,
+    *,
+    provider: str = "sqlite",
+    agents: Sequence[str] = (),
+    registry: Path | None = None,
+    runtime_root: Path | None = None,
+) -> bool:
+    """Returns False if this very Goal was there already. Any other in its place is refused."""
+    goal_id = names.goal_id(goal_id)
+    if isinstance(agents, str):
+        raise names.invalid("invalid_owner", "list of agents", agents, "a list of names")
+    agents = list(dict.fromkeys(map(names.agent, agents)))
+    if provider not in selector.PROVIDERS:
+        raise names.invalid("invalid_provider", "provider", provider, "sqlite, file or postgresql")
+    found = Registry.find(registry, runtime_root, fall_back=False)
+    root = os.fspath(runtime_root or PROJECT_RUNTIME_ROOT)
+    if found.text is None:
+        found = Registry(found.path, None, root)
+    layout = Layout(found.runtime_root, goal_id)
+    store, _ = selector.provider_store(layout, provider)
+
+    with closing(store), layout.maintenance_lock():
+        with registry_edit.editing(found) as draft:
+            if draft.text is None:
+                draft.document |= {"schema_version": "0.1", "common_runtime_root": root}
+            entry = draft.entry(goal_id) or _register(draft, layout, provider, agents)
+            if _is_finished(draft, layout, provider, agents):
+                return False
+        creation = _creation(draft, entry)
+        fence_id = f"new-goal:{creation['creation_operation_id']}"
+        fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=False)
+        if selector.read(layout) is None:
+            selector.write(layout, provider, store.create())
+        _commit_first(layout, provider, entry, creation)
+        fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=True)
+    return True
+
+
+def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[str]) -> JsonObject:
+    with closing(Authority(layout)) as authority:
+        traces = (layout.fence, layout.selector, layout.sqlite_store, layout.legacy_leases)
+        if any(map(os.path.lexists, traces)) or authority.has_commits():
+            raise _exists(layout, f"{layout.root} holds one that {draft.path} does not list")
+    entry = {
+        "id": layout.goal_id,
+        "domain": "project-goal-control-plane",
+        "status": "active",
+        "repo": draft.project_root,
+        "state_file": f".loopx/goals/{layout.goal_id}/ACTIVE_GOAL_STATE.md",
+        "adapter": {"kind": "generic_project_goal_v0", "status": "connected"},
+        "coordination": {
+            "storage_target": {
+                "schema_version": "loopx_new_goal_storage_target_v1",
+                "provider": provider,
+                "handoff_mode": "hard_lease",
+            },
+            "registered_agents": agents,
+            "agent_model": "peer_v1",
+        },
+        "creation_operation_id": f"goal-create:{os.urandom(16).hex()}",
+    }
+    draft.document["goals"] = [*(draft.document.get("goals") or ()), entry]
+    return entry
+
+
+def _is_finished(registry: Registry, layout: Layout, provider: str, agents: Sequence[str]) -> bool:
+    """Refuses a Goal that is neither this one nor an unfinished attempt at it."""
+    goal_id = layout.goal_id
+    entry, raised, selected = registry.require(goal_id), fence.read(layout), selector.read(layout)
+    operation_id, target = entry.get("creation_operation_id"), _target(entry)
+    if not isinstance(operation_id, str) or not target:
+        raise _exists(layout, f"{registry.path} lists it")
+    if (actual := (selected or target).get("provider")) != provider:
+        raise _exists(layout, f"its provider is {actual}")
+    if missing := [name for name in agents if name not in registry.agents(goal_id)]:
+        raise _exists(layout, f"it lacks the agent {missing[0]}, which `goal add-agent` adds")
+    if raised is None:
+        with closing(Authority(layout)) as authority:
+            authority.is_promoted()  # Refuses a store that has lost its fence.
+        if selected:
+            raise _exists(layout, f"{layout.selector} selects a store for it")
+        return False
+    if raised.get("creation_operation_id") != operation_id:
+        raise _exists(layout, f"{layout.root} holds another Goal of that name")
+    return bool(raised["creation_completed"])
+
+
+def _target(entry: JsonObject) -> JsonObject:
+    coordination = entry.get("coordination")
+    target = coordination.get("storage_target") if isinstance(coordination, dict) else None
+    return target if isinstance(target, dict) else {}
+
+
+def _creation(registry: Registry, entry: JsonObject) -> JsonObject:
+    operation_id = entry["creation_operation_id"]
+    identity = {
+        "goal_id": entry["id"],
+        "creation_operation_id": operation_id,
+        "target": _target(entry),
+        "state_path": os.path.join(str(entry.get("repo")), str(entry.get("state_file"))),
+        "registry_path": os.path.realpath(registry.path),
+    }
+    return {
+        "creation_operation_id": operation_id,
+        "creation_identity_sha256": canonical.digest(identity),
+    }
+
+
+def _commit_first(layout: Layout, provider: str, entry: JsonObject, creation: JsonObject) -> None:
+    identity = (selector.read(layout) or {})["store_identity"]
+    # Until its first commit, a File store is only an identity.
+    raw, _ = selector.provider_store(layout, provider, None if provider == "file" else identity)
+    record = {
+        "operation_id": creation["creation_operation_id"],
+        "goal_id": layout.goal_id,
+        "creation_identity_sha256": creation["creation_identity_sha256"],
+    }
+    first = Commit(
+        expected_revision=None,
+        operation_id=record["operation_id"],
+        projection=first_projection(
+            layout.goal_id, _target(entry).get("handoff_mode", "hard_lease")
+        ),
+        events=[record | {"schema_version": "loopx_new_goal_authority_creation_event_v0"}],
+        receipts=[record | {"schema_version": "loopx_new_goal_authority_creation_receipt_v0"}],
+    )
+    with closing(WitnessedStore(raw, layout.witness(identity))) as store:
+        if store.head() is None:
+            store.commit(first)
+        if store.receipt(first.operation_id) is None:
+            raise _exists(layout, "its store holds another history")
+
+
+def _exists(layout: Layout, reason: str) -> Refused:
+    return Refused(
+        "goal_already_exists",
+        f"there is a Goal {layout.goal_id!r} already: {reason}. It was left as it is. "
+        "Choose another id, or look at it:" + command("goal show", goal_id=layout.goal_id),
+    )

@@ -1,0 +1,31 @@
+"""Refusals that come from a Goal rather than from its store."""
+
+import shlex
+
+from loopx_sqlite.contract.errors import Busy, Error
+
+
+class Refused(Error):
+    """A rule turned down a well-formed request. Nothing was written."""
+
+
+class GoalUnavailable(Error):
+    """The Goal's fence, selector or state cannot be trusted. Nothing was written."""
+
+
+class StoreRolledBack(GoalUnavailable):
+    """The store lacks a commit that was acknowledged, so its leases may be long released."""
+
+
+class Contended(Busy):
+    """Other writers won every compare-and-swap for the whole wait. Nothing was written."""
+
+    status = "conflict"
+
+
+def command(words: str, **options: object) -> str:
+    """A command to suggest, on a line of its own and safe to paste."""
+    flags = (
+        f" --{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in options.items()
+    )
+    return f"\n  loopx-sqlite {words}{''.join(flags)}"

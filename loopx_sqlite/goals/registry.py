@@ -1,0 +1,166 @@
+"""The registry: which Goals exist, who may work on them, and where their runtime root is."""
+
+import json
+import os
+from hashlib import sha256
+from typing import Any
+
+from loopx_sqlite.contract import canonical, files
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import InvalidInput, InvalidJson
+from loopx_sqlite.goals import names
+from loopx_sqlite.goals.errors import Refused, command
+
+Path = str | os.PathLike[str]
+
+PROJECT_REGISTRY = ".loopx/registry.json"
+_GLOBAL_REGISTRY = "registry.global.json"
+_ENVELOPE = "loopx_project_registry_envelope_v1"
+_HEADER_KEYS = {"schema_version", "minimum_writer_protocol", "payload_sha256"}
+
+
+class Registry:
+    """One reading of the file. An absent file reads as an empty registry."""
+
+    def __init__(self, path: str, text: bytes | None, runtime_root: Path | None = None) -> None:
+        self.path = path
+        self.text = text
+        self.header, self.document = _decode(path, b"{}" if text is None else text)
+        self._given_root = runtime_root
+        self._root: str | None = None
+        self._agents: dict[str, list[str]] = {}
+
+    @classmethod
+    def find(
+        cls, path: Path | None = None, runtime_root: Path | None = None, *, fall_back: bool = True
+    ) -> "Registry":
+        """`path`, else $LOOPX_REGISTRY, else the project's, else (`fall_back`) the host's."""
+        chosen = os.fspath(path or os.environ.get("LOOPX_REGISTRY") or "")
+        if chosen == "@host-global":
+            chosen = _global_registry(runtime_root)
+        elif not chosen:
+            chosen = PROJECT_REGISTRY
+            if fall_back and not os.path.exists(chosen):
+                host = _global_registry(runtime_root)
+                chosen = host if os.path.exists(host) else chosen
+        chosen = os.path.abspath(os.path.expanduser(chosen))
+        return cls(chosen, _read(chosen), runtime_root)
+
+    def reread(self) -> "Registry":
+        """This same object, unless the file's bytes have changed."""
+        text = _read(self.path)
+        return self if text == self.text else Registry(self.path, text, self._given_root)
+
+    @property
+    def project_root(self) -> str:
+        directory = os.path.dirname(os.path.realpath(self.path))
+        return os.path.dirname(directory) if os.path.basename(directory) == ".loopx" else directory
+
+    @property
+    def runtime_root(self) -> str:
+        if self._root is None:
+            root = self._given_root or self.document.get("common_runtime_root") or _default_root()
+            root = os.path.expanduser(root)
+            self._root = root if os.path.isabs(root) else os.path.join(self.project_root, root)
+        return self._root
+
+    def entry(self, goal_id: str) -> JsonObject | None:
+        goals = self.document.get("goals") or ()
+        return next((g for g in goals if isinstance(g, dict) and g.get("id") == goal_id), None)
+
+    def require(self, goal_id: str) -> JsonObject:
+        entry = self.entry(goal_id)
+        if entry is None:
+            state = "does not exist" if self.text is None else "does not list it"
+            raise Refused(
+                "goal_not_found",
+                f"there is no Goal {goal_id!r}: the registry {self.path} {state}. Nothing was "
+                "written. Name another registry with --registry, or create the Goal:"
+                + command("goal init", goal_id=goal_id),
+            )
+        return entry
+
+    def agents(self, goal_id: str) -> list[str]:
+        """The Goal's registered agents. The list is shared, so never change it."""
+        if goal_id not in self._agents:
+            entry = self.require(goal_id)
+            places = (entry.get("coordination"), entry, entry.get("spawn_policy"))
+            lists = (names.agents(p.get("registered_agents")) for p in places if type(p) is dict)
+            self._agents[goal_id] = list(dict.fromkeys(name for found in lists for name in found))
+        return self._agents[goal_id]
+
+
+def payload_digest(document: JsonObject) -> str:
+    """Python's spelling of numbers and order of keys, unlike the digests in a store."""
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return "sha256:" + sha256(text.encode("utf-8", "backslashreplace")).hexdigest()
+
+
+def invalid_registry(path: str, reason: str, code: str = "invalid_registry") -> InvalidInput:
+    return InvalidInput(
+        code,
+        f"cannot use the registry {path}: {reason}. Nothing was written. "
+        "Correct the file, or name another with --registry.",
+    )
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        return files.read(path)
+    except OSError as error:
+        raise invalid_registry(path, str(error.strerror)) from error
+
+
+def _decode(path: str, text: bytes) -> tuple[JsonObject | None, JsonObject]:
+    try:
+        document: Any = canonical.parse(text)
+    except InvalidJson as error:
+        raise invalid_registry(path, error.message, "JSONDecodeError") from None
+    header = None
+    if isinstance(document, list) and len(document) == 2 and not path.endswith(_GLOBAL_REGISTRY):
+        header, document = document
+        if not isinstance(header, dict) or header.keys() != _HEADER_KEYS:
+            raise invalid_registry(path, "its envelope has no valid header")
+        if header["schema_version"] != _ENVELOPE:
+            raise invalid_registry(path, f"only LoopX reads a {header['schema_version']!r:.80}")
+        if header["payload_sha256"] != payload_digest(document):
+            raise invalid_registry(path, "its content does not match its payload_sha256")
+    if not isinstance(document, dict):
+        raise invalid_registry(path, "it is not a JSON object")
+    if document.get("profile_id") == "source_session_v1":
+        raise invalid_registry(path, "the profile source_session_v1 has no task leases")
+    if not isinstance(document.get("goals") or [], list):
+        raise invalid_registry(path, "goals is not a list")
+    root = document.get("common_runtime_root") or ""
+    if not (isinstance(root, str) and canonical.is_plain_text(root)):
+        raise invalid_registry(path, "common_runtime_root is not a path")
+    return header, document
+
+
+def _global_registry(runtime_root: Path | None) -> str:
+    return os.path.join(os.path.expanduser(runtime_root or _default_root()), _GLOBAL_REGISTRY)
+
+
+def _default_root() -> str:
+    current, former = roots = [os.path.expanduser(root) for root in ("~/.loopx", "~/.codex/loopx")]
+    for root in roots:
+        if os.path.islink(root) or (os.path.exists(root) and not os.path.isdir(root)):
+            raise _no_default_root(f"{root} is not a plain directory")
+    if not _holds_state(former):
+        return current
+    if _holds_state(current):
+        raise _no_default_root(f"both {current} and {former} hold Goals")
+    return former
+
+
+def _holds_state(root: str) -> bool:
+    marks = (_GLOBAL_REGISTRY, "goals", "authority", "authority-transition")
+    return any(os.path.exists(os.path.join(root, mark)) for mark in marks)
+
+
+def _no_default_root(reason: str) -> InvalidInput:
+    return InvalidInput(
+        "invalid_runtime_root",
+        f"there is no default runtime root: {reason}. Nothing was written. "
+        "Name one with --runtime-root.",
+    )

@@ -1,0 +1,129 @@
+"""The witness: a note, kept outside the store, of the newest commit that we wrote.
+
+An older copy of a store passes every proof, yet revives leases that were released. The witness
+is advanced after a durable commit and read before a snapshot is opened, so it may lag but never
+leads. It grants nothing, so one that is absent or torn is ignored.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from hashlib import sha256
+
+from loopx_sqlite.contract import files
+from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Head, Page, Store
+from loopx_sqlite.goals.errors import StoreRolledBack
+
+
+def read(path: str) -> tuple[int, str] | None:
+    """The witnessed cursor and fingerprint."""
+    try:
+        line = (files.read(path) or b"").partition(b"\n")[0]
+    except OSError:
+        return None
+    note, _, checksum = line.rpartition(b" ")
+    if checksum != _checksum(note):
+        return None
+    cursor, _, fingerprint = note.decode().partition(" ")
+    return int(cursor), fingerprint
+
+
+def write(path: str, cursor: int, fingerprint: str) -> None:
+    """In place and unsynced, since losing it only makes it lag. Hold the maintenance lock."""
+    note = f"{cursor} {fingerprint}".encode()
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        os.write(descriptor, b"%b %b\n" % (note, _checksum(note)))
+    finally:
+        os.close(descriptor)
+
+
+class WitnessedStore:
+    """A `Store` that refuses to show or extend a history that lacks the witnessed commit."""
+
+    def __init__(self, raw: Store, path: str) -> None:
+        self.raw = raw
+        self.witness_path = path
+        self._checked: Head | None = None
+
+    def head(self) -> Head | None:
+        witnessed = read(self.witness_path)
+        head = self.raw.head()
+        if witnessed:
+            self._check(head, *witnessed)
+        self._checked = head
+        return head
+
+    def commit(self, request: Commit) -> Applied | Conflict:
+        checked = self._checked
+        if checked is None or checked.revision != request.expected_revision:
+            checked = self.head()
+        self._checked = None
+        outcome = self.raw.commit(request)
+        # A replay is `Applied` too, and must not move the witness back.
+        if isinstance(outcome, Applied) and (checked is None or outcome.cursor > checked.cursor):
+            with suppress(OSError):
+                write(self.witness_path, outcome.cursor, outcome.fingerprint)
+        return outcome
+
+    def receipt(self, operation_id: str) -> Entry | None:
+        """Unchecked: callers read the head first, and the store itself proves the receipt."""
+        return self.raw.receipt(operation_id)
+
+    def scan(self, after: int = 0, limit: int = 100) -> Page:
+        self.head()
+        return self.raw.scan(after, limit)
+
+    def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
+        self.head()
+        return self.raw.log(before, limit, mentions)
+
+    @property
+    def provider(self) -> str:
+        return self.raw.provider
+
+    def identity(self) -> str | None:
+        return self.raw.identity()
+
+    def create(self) -> str:
+        return self.raw.create()
+
+    def fingerprint(self, cursor: int) -> str | None:
+        return self.raw.fingerprint(cursor)
+
+    def fill(self, history: Iterable[Commit]) -> None:
+        self.raw.fill(history)
+
+    def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
+        return self.raw.audit(progress)
+
+    def close(self) -> None:
+        self.raw.close()
+
+    def _check(self, head: Head | None, cursor: int, fingerprint: str) -> None:
+        at = head.cursor if head else 0
+        if head is None or at < cursor:
+            reason = f"it ends at cursor {at}, but cursor {cursor} was committed"
+        elif fingerprint == (head.fingerprint if at == cursor else self.raw.fingerprint(cursor)):
+            return
+        else:
+            self.raw.scan(cursor - 1, 1)  # If the commit is merely damaged, this says so.
+            reason = f"its commit at cursor {cursor} is not the one that was acknowledged"
+        raise StoreRolledBack(
+            "store_rolled_back",
+            f"the Goal's store has been rolled back: {reason}. It may show leases that have since "
+            "been released. Nothing was written. Put the newest copy back, with its -wal file if "
+            "it has one. To accept the loss instead, stop every agent and delete the witness "
+            f"{self.witness_path}.",
+            witness_cursor=str(cursor),
+            current_cursor=str(at) if head else None,
+        )
+
+
+def _checksum(note: bytes) -> bytes:
+    return sha256(note).hexdigest()[:16].encode()

@@ -1,0 +1,178 @@
+"""What the rules decide on, wherever it was read from, and what follows directly from it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.goals import names
+from loopx_sqlite.goals.errors import Refused, command
+from loopx_sqlite.leases.lease import Lease
+
+
+class Obstacle:
+    """Why something is not allowed: a reason code, a clause for people, and facts for programs."""
+
+    __slots__ = ("code", "details", "reason")
+
+    def __init__(self, code: str, reason: str, **details: Any) -> None:
+        self.code = code
+        self.reason = reason
+        self.details = details
+
+
+class Decision:
+    """An admitted request: the `result` to report, and the records to write, if any."""
+
+    __slots__ = ("lease", "result", "todo")
+
+    def __init__(
+        self, result: JsonObject, lease: JsonObject | None = None, todo: JsonObject | None = None
+    ) -> None:
+        self.result = result
+        self.lease = lease
+        self.todo = todo
+
+
+class Facts:
+    """A Goal at one instant. `todos` and `leases` hold records by Todo id.
+
+    `member` looks up the Goal's other state by name, such as its acceptance gate.
+    """
+
+    __slots__ = ("agents", "goal_id", "leases", "member", "mode", "now", "todos")
+
+    def __init__(
+        self,
+        goal_id: str,
+        mode: str,
+        todos: Mapping[str, JsonObject],
+        leases: Mapping[str, JsonObject],
+        agents: Sequence[str],
+        now: float,
+        member: Callable[[str], Any] = lambda name: None,
+    ) -> None:
+        self.goal_id = goal_id
+        self.mode = mode
+        self.todos = todos
+        self.leases = leases
+        self.agents = agents
+        self.now = now
+        self.member = member
+
+    def lease(self, todo_id: str) -> Lease | None:
+        record = self.leases.get(todo_id)
+        return None if record is None else Lease(record)
+
+    def todo(self, todo_id: str) -> JsonObject | None:
+        """The Todo, unless it is absent or archived."""
+        todo = self.todos.get(todo_id)
+        return None if todo is None or todo.get("archive_state") == "archive" else todo
+
+    def ineligibility(self, agent: str, todo: JsonObject | None) -> Obstacle | None:
+        """Why `agent` may not work on `todo`."""
+        if todo is None:
+            return Obstacle("todo_not_found", "the Goal has no such Todo, or it is archived")
+        if (status := todo.get("status")) != "open":
+            return Obstacle("todo_not_open", f"the Todo is {status}", todo_status=status)
+        if agent not in self.agents:
+            reason = f"{agent} is not one of the Goal's agents"
+            return Obstacle("owner_not_registered", reason, registered_agents=list(self.agents))
+        if agent in (excluded := excluded_agents(todo)):
+            reason = f"{agent} is excluded from the Todo"
+            return Obstacle("owner_excluded_from_todo", reason, excluded_agents=excluded)
+        if (claimant := claimed_by(todo)) not in (None, agent):
+            reason = f"{claimant} has claimed the Todo"
+            return Obstacle("owner_conflicts_with_claim", reason, claimed_by=claimant)
+        if todo.get("task_class") == "user_action":
+            return Obstacle("todo_not_executable", "the Todo is a user's action, not an agent's")
+        return None
+
+    def is_effective(self, lease: Lease) -> bool:
+        """Whether the lease keeps others out: it is live, and its owner is still eligible."""
+        return lease.is_live(self.now) and not self.ineligibility(
+            lease.owner, self.todo(lease.todo_id)
+        )
+
+    def divergence(self, lease: Lease | None) -> Obstacle | None:
+        leased = lease.record.get("write_repository") if lease else None
+        if not (lease and leased):
+            return None
+        current = self.todos.get(lease.todo_id, {}).get("task_repository")
+        if str(leased).lower() == str(current).lower():
+            return None
+        reason = f"the lease covers {leased}, which is no longer the Todo's repository"
+        return Obstacle("lease_repository_divergence", reason)
+
+    def wait(self, todo_id: str) -> Obstacle | None:
+        """What the Todo is still waiting for."""
+        if not self.todos.get(todo_id, {}).get("resume_when"):
+            return None
+        from loopx_sqlite.leases import waits
+
+        return waits.unmet(self.todos, todo_id, self.now)
+
+    def mode_obstacle(self, *modes: str) -> Obstacle | None:
+        """Why the Goal's mode has no leases, if it is one of `modes`."""
+        if self.mode not in modes:
+            return None
+        code = "handoff_mode_retired" if self.mode == "legacy" else "handoff_mode_forbids_lease"
+        return Obstacle(code, f"the Goal's handoff mode is {self.mode}, and not hard_lease")
+
+    def constraint(self, lease: Lease | None) -> Obstacle | None:
+        """What stops a live lease from being used."""
+        if retired := self.mode_obstacle("legacy"):
+            return retired
+        if lease is None or not lease.is_live(self.now):
+            return None
+        return (
+            self.ineligibility(lease.owner, self.todo(lease.todo_id))
+            or self.divergence(lease)
+            or self.wait(lease.todo_id)
+        )
+
+    def refusal(
+        self, action: str, todo_id: str, obstacle: Obstacle, agent: str, expected: int | None
+    ) -> Refused:
+        """`obstacle` with the state of the Todo and its lease, and a command to run next."""
+        lease, todo = self.lease(todo_id), self.todo(todo_id)
+        facts: JsonObject = {
+            "handoff_mode": self.mode,
+            "expected_version": expected,
+            "actual_version": lease.version if lease else 0,
+        }
+        if todo:
+            facts["todo_status"] = todo.get("status")
+            facts["claimed_by"] = claimed_by(todo)
+            facts["excluded_agents"] = excluded_agents(todo)
+        if lease and lease.is_live(self.now):
+            facts |= {"holder": lease.owner, "expires_at": lease.expires_at}
+        return Refused(
+            obstacle.code,
+            f"cannot {action} {todo_id}: {obstacle.reason}. Nothing was written. "
+            + self._next_step(obstacle.code, todo_id, agent),
+            **facts | obstacle.details,
+        )
+
+    def _next_step(self, code: str, todo_id: str, agent: str) -> str:
+        goal_id = self.goal_id
+        if code.endswith("_not_registered"):
+            return "To register it:" + command("goal add-agent", goal_id=goal_id, agent=agent)
+        if code.startswith("todo_") and code != "todo_lease_conflict":
+            return "See the Goal's Todos:" + command("todo list", goal_id=goal_id)
+        if code == "write_scope_conflict":
+            return "Wait, or narrow the scopes. See:" + command("task-lease list", goal_id=goal_id)
+        if code.startswith(("goal_", "completion_", "handoff_mode_retired")):
+            return "Only LoopX can take this further."
+        return "See where the lease stands before sending another request:" + command(
+            "task-lease inspect", goal_id=goal_id, todo_id=todo_id
+        )
+
+
+def claimed_by(todo: JsonObject) -> str | None:
+    claimant = todo.get("claimed_by")
+    return (names.agent_or_none(claimant) or str(claimant)) if claimant else None
+
+
+def excluded_agents(todo: JsonObject) -> list[str]:
+    excluded = todo.get("excluded_agents")
+    return names.agents(excluded) if excluded else []

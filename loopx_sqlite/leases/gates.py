@@ -1,0 +1,118 @@
+"""LoopX's objective and acceptance gates. We never change them, and never let work past them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.goals.read_model import BadState
+from loopx_sqlite.leases.facts import Facts, Obstacle
+
+_PROGRESS = """
+    schema_version source_section index title priority status done archive_state claimed_by
+    created_by last_actor_agent_id updated_at completed_at completion_turn_key
+    completion_validation_sha256 completion_recovery completion_continuation no_followup
+    decision_outcome completion_result decision_scope_outcomes note evidence reason handoff_note
+    resume_ready resume_monitor_generation last_checked_at result_hash consecutive_no_change
+    material_change material_change_generation monitor_effect_id
+"""
+_PROGRESS_FIELDS = frozenset(_PROGRESS.split())
+"""Fields that record how work is going, not what the work is."""
+
+
+def objective(facts: Facts, agent: str) -> Obstacle | None:
+    with _reading("goal_objective"):
+        gate = _in_force(facts, "goal_objective")
+        if gate is None or _is_retiring(facts):
+            return None
+        revisions = gate["revisions"]
+        if gate["adoptions"].get(agent, {}).get("digest") == (digest := revisions[-1]["digest"]):
+            return None
+    code = "goal_objective_review_required"
+    reason = f"{agent} has not adopted the Goal's current objective"
+    guard = _guard(code, reason) | {"revision": len(revisions), "digest": digest}
+    return Obstacle(code, reason, goal_objective_guard=guard)
+
+
+def acceptance(facts: Facts, todo_id: str) -> Obstacle | None:
+    if not acceptance_covers(facts, todo_id):
+        return None
+    with _reading("goal_acceptance"):
+        binding = _binding(facts.member("goal_acceptance"), todo_id)
+        if _is_retiring(facts):
+            code, reason = "goal_acceptance_goal_retiring", "the Goal is being retired"
+        elif binding is None:
+            code, reason = "goal_acceptance_unbound", "no acceptance criterion is bound to it"
+        elif binding["todo_semantic_digest"] not in _digests(facts.todos[todo_id]):
+            code, reason = "goal_acceptance_stale", "it changed after its acceptance was confirmed"
+        else:
+            return None
+    return Obstacle(code, reason, goal_acceptance_guard=_guard(code, reason) | {"todo_id": todo_id})
+
+
+def acceptance_covers(facts: Facts, todo_id: str) -> bool:
+    with _reading("goal_acceptance"):
+        gate = _in_force(facts, "goal_acceptance")
+        if gate is None or gate["document"] is None or gate.get("enabled") is False:
+            return False
+        scope = gate["document"].get("scope") or {}
+        if scope.get("kind") == "selected_work":
+            return todo_id in scope["todo_ids"]
+        todo = facts.todos[todo_id]
+        return _binding(gate, todo_id) is not None or (
+            todo["role"] == "agent"
+            and todo["status"] in ("open", "blocked")
+            and todo.get("task_class") in (None, "advancement_task")
+        )
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """A gate that cannot be read stays shut."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError):
+        raise BadState(f"its {name} is in a form that only LoopX can judge") from None
+
+
+def _in_force(facts: Facts, name: str) -> JsonObject | None:
+    """A gate that belongs to an earlier life of the Goal does not count."""
+    gate, lifecycle = facts.member(name), facts.member("goal_acceptance_lifecycle")
+    life = None if lifecycle is None else lifecycle["goal_ref"]
+    return gate if gate is not None and gate.get("owner_goal_ref") == life else None
+
+
+def _is_retiring(facts: Facts) -> bool:
+    return (facts.member("goal_acceptance_lifecycle") or {}).get("state") == "retiring"
+
+
+def _binding(gate: JsonObject, todo_id: str) -> JsonObject | None:
+    return next((entry for entry in gate["bindings"] if entry["todo_id"] == todo_id), None)
+
+
+def _digests(todo: JsonObject) -> Iterator[str]:
+    """Of the work as it is, and as it was before changes that need no new confirmation."""
+    variants = [{key: value for key, value in todo.items() if key not in _PROGRESS_FIELDS}]
+    for field in ("completion_receipt_id", "resume_when"):
+        variants += [_without(work, field) for work in variants if field in work]
+    for field in ("successor_todo_ids", "completion_validation_revision_history"):
+        variants += [earlier for work in variants for earlier in _shortened(work, field)]
+    return map(canonical.digest, variants)
+
+
+def _shortened(work: JsonObject, field: str) -> Iterator[JsonObject]:
+    """`work` as it was before each item of the list `field` was appended."""
+    if field not in work:
+        return
+    counter = "completion_validation_revision" if field.endswith("history") else None
+    yield _without(work, field, counter)
+    for length in range(len(work[field] or ())):
+        yield work | {field: work[field][:length]} | ({counter: length} if counter else {})
+
+
+def _without(work: JsonObject, *fields: str | None) -> JsonObject:
+    return {key: value for key, value in work.items() if key not in fields}
+
+
+def _guard(code: str, reason: str) -> JsonObject:
+    return {"allowed": False, "reason_code": code, "reason": reason}

@@ -1,0 +1,84 @@
+"""A stored lease record, read as typed values."""
+
+from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from loopx_sqlite.goals import names, times
+from loopx_sqlite.goals.errors import GoalUnavailable
+
+
+class Lease:
+    """Raises `corrupt_lease` rather than guess at a counter or an expiry.
+
+    `version` is what the next change must expect. `lease_epoch` rises with each new holder, which
+    makes it the fencing token. `expires_at` is the stored text and `expiry` the same in epoch
+    seconds. An expired lease still has the `status` "active".
+    """
+
+    __slots__ = (
+        "expires_at",
+        "expiry",
+        "idempotency_key",
+        "lease_epoch",
+        "owner",
+        "record",
+        "status",
+        "todo_id",
+        "version",
+    )
+
+    def __init__(self, record: JsonObject) -> None:
+        self.record = record
+        """Shared with the Goal's state, so never change it; `as_json` gives a copy."""
+        self.todo_id = str(record.get("todo_id"))
+        self.owner = names.agent_or_none(record.get("owner")) or ""
+        self.idempotency_key = names.trimmed(record.get("idempotency_key"))
+        self.status = names.trimmed(record.get("status"))
+        self.version = self._counter("version", 0)
+        self.lease_epoch = self._counter("lease_epoch", 1)
+        self.expires_at = names.trimmed(record.get("expires_at"))
+        expiry = times.parse(self.expires_at)
+        if expiry is None and self.status == "active":
+            raise self._corrupt("expires_at")
+        self.expiry = expiry or 0.0
+
+    @property
+    def write_scopes(self) -> list[str]:
+        scopes = self.record.get("write_scopes") or []
+        if not isinstance(scopes, list) or not all(isinstance(scope, str) for scope in scopes):
+            raise self._corrupt("write_scopes")
+        return list(scopes)
+
+    def is_live(self, now: float) -> bool:
+        return self.status == "active" and self.expiry > now
+
+    def as_json(self) -> JsonObject:
+        copy: JsonObject = canonical.decode(canonical.encode(self.record))
+        return copy
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Lease) and self.record == other.record
+
+    def __repr__(self) -> str:
+        return (
+            f"<Lease on {self.todo_id} by {self.owner}: {self.status}, version {self.version}, "
+            f"epoch {self.lease_epoch}, expires {self.expires_at}>"
+        )
+
+    def _counter(self, field: str, least: int) -> int:
+        value = self.record.get(field)
+        if value is None:
+            return least
+        if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= 16:
+            value = int(value)
+        if type(value) is not int or not least <= value <= MAX_SAFE_INTEGER:
+            raise self._corrupt(field)
+        return value
+
+    def _corrupt(self, field: str) -> GoalUnavailable:
+        return GoalUnavailable(
+            "corrupt_lease",
+            f"the lease on {self.todo_id} has the {field} {self.record.get(field)!r:.80}, so "
+            "nobody can tell whether it is held. Nothing was written. Mend the record, or "
+            "restore the Goal from a backup.",
+            todo_id=self.todo_id,
+        )

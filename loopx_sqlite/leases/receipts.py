@@ -1,0 +1,162 @@
+"""Runs a command at most once, on any store, and settles its outcome from its receipt.
+
+What a commit call returns is never the answer: `Applied` may describe an earlier commit, a
+conflict may be our own first attempt, and a lost response may hide a commit that landed.
+"""
+
+import os
+import time
+from collections.abc import Callable
+
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import Error, OutcomeUnknown
+from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Head, Store
+from loopx_sqlite.goals.errors import Contended, Refused
+
+RETRY_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 0.05
+
+
+class Operation:
+    """A command's identity. `fits` says whether a stored receipt answers this very request."""
+
+    __slots__ = ("fits", "header", "operation_id")
+
+    def __init__(
+        self,
+        operation_id: str,
+        schema_version: str,
+        goal_id: str,
+        request_sha256: str,
+        fits: Callable[[JsonObject], bool],
+    ) -> None:
+        self.operation_id = operation_id
+        self.fits = fits
+        self.header = {
+            "schema_version": schema_version,
+            "operation_id": operation_id,
+            "goal_id": goal_id,
+            "request_sha256": request_sha256,
+        }
+
+    def receipt_in(self, entry: Entry) -> JsonObject:
+        receipt = entry.receipts[0] if len(entry.receipts) == 1 else {}
+        if not self.header.items() <= receipt.items():
+            raise Refused(
+                "coordination_operation_identity_mismatch",
+                f"this operation was committed at cursor {entry.cursor} with other options, such "
+                "as another TTL. Nothing was written. Resend the original request to get its "
+                "result; a new request needs the current version, or for acquire a new key.",
+                operation_id=self.operation_id,
+            )
+        if not self.fits(receipt):
+            raise Refused(
+                "invalid_coordination_command_receipt",
+                f"the receipt at cursor {entry.cursor} does not answer the request that it names. "
+                "Nothing was written. `loopx-sqlite db show` prints that commit.",
+                operation_id=self.operation_id,
+            )
+        return receipt
+
+    def unknown(self, code: str, reason: str, **facts: object) -> OutcomeUnknown:
+        return OutcomeUnknown(
+            code,
+            f"the request may or may not have been committed: {reason}\n"
+            "Resend exactly the same request to find out; it will not act twice.",
+            recovery={"operation_id": self.operation_id, "retry_with_same_operation_id": True},
+            **facts,
+        )
+
+
+class Settled:
+    """`status` is `applied`, `no_change`, `replayed` or `recovered`."""
+
+    __slots__ = ("entry", "receipt", "status")
+
+    def __init__(self, status: str, entry: Entry, receipt: JsonObject) -> None:
+        self.status = status
+        self.entry = entry
+        self.receipt = receipt
+
+
+def execute(
+    store: Store,
+    operation: Operation,
+    plan: Callable[[Head | None], Commit],
+    retry_seconds: float = RETRY_SECONDS,
+) -> Settled:
+    """Replay the operation, or commit what `plan` makes of the head. `plan` may run again."""
+    deadline = time.monotonic() + retry_seconds
+    pause_seconds = 0.001
+    while True:
+        # In this order, a commit that the lookup misses is newer than the head, and fails our CAS.
+        head = store.head()
+        if entry := store.receipt(operation.operation_id):
+            return Settled("replayed", entry, operation.receipt_in(entry))
+        outcome = _commit(store, operation, plan(head))
+        if isinstance(outcome, Settled):
+            return outcome
+        # Writers on other hosts share no lock file with us, so the CAS can be lost to them.
+        if outcome.kind != "provider_revision_mismatch" or time.monotonic() >= deadline:
+            raise _contended(outcome)
+        time.sleep(pause_seconds * os.urandom(1)[0] / 255)
+        pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
+
+
+def _commit(store: Store, operation: Operation, request: Commit) -> Settled | Conflict:
+    outcome: Applied | Conflict | Error
+    try:
+        outcome = store.commit(request)
+    except Error as error:
+        outcome = error
+    except OSError as error:  # The store has not promised that nothing was written.
+        outcome = OutcomeUnknown("commit_outcome_unknown", str(error))
+    applied = isinstance(outcome, Applied)
+    may_have_landed = applied or isinstance(outcome, OutcomeUnknown)
+    try:
+        entry = store.receipt(operation.operation_id)
+    except (Error, OSError) as error:
+        if may_have_landed:
+            raise _unsettled(operation, applied, "unavailable", error) from error
+        if not isinstance(outcome, Error):
+            raise
+        entry = None
+
+    if entry:
+        receipt = operation.receipt_in(entry)
+        status = ("applied" if entry.events else "no_change") if applied else "recovered"
+        return Settled(status, entry, receipt)
+    if isinstance(outcome, Applied):
+        reason = f"the store acknowledged cursor {outcome.cursor}, but has no receipt for it."
+        raise operation.unknown("coordination_commit_readback_mismatch", reason)
+    if isinstance(outcome, OutcomeUnknown):
+        # No receipt proves nothing: a commit whose sync failed can come back in recovery.
+        raise _unsettled(operation, applied, "missing", outcome) from outcome
+    if isinstance(outcome, Error):
+        raise outcome
+    return outcome
+
+
+def _unsettled(
+    operation: Operation, applied: bool, receipt_status: str, cause: Exception
+) -> OutcomeUnknown:
+    # Not the cause's own words, which may say that nothing was written.
+    name = cause.code if isinstance(cause, Error) else str(cause)
+    return operation.unknown(
+        "coordination_receipt_recovery_required",
+        f"its receipt is {receipt_status} ({name}).",
+        commit_status="applied" if applied else "ambiguous",
+        receipt_status=receipt_status,
+        cause=str(cause),
+    )
+
+
+def _contended(conflict: Conflict) -> Contended:
+    cursor = conflict.current_cursor
+    return Contended(
+        conflict.kind,
+        "other writers kept committing first. Nothing was written. Send the same request again.",
+        conflict_kind=conflict.kind,
+        current_provider_revision=conflict.current_revision,
+        current_cursor=None if cursor is None else str(cursor),
+    )

@@ -1,0 +1,129 @@
+"""The identity of a linked Git worktree, which lets leases in separate checkouts share scopes."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from hashlib import sha256
+from urllib.parse import urlsplit
+
+from loopx_sqlite.contract import files
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import InvalidInput
+from loopx_sqlite.leases.scopes import overlap
+
+_DEFAULT_PORTS = {"git": 9418, "http": 80, "https": 443, "ssh": 22}
+_WAIT_SECONDS = 5
+
+
+def observe(path: str, scopes: Sequence[str]) -> JsonObject:
+    """The `write_workspace` of a lease. It holds digests, so that no local path is stored."""
+    if not scopes:
+        raise _invalid("it needs at least one write scope")
+    try:
+        root = os.path.realpath(os.path.expanduser(path), strict=True)
+        asked = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
+        top, own, common = (
+            os.path.realpath(os.path.join(root, _run("git", "-C", root, "rev-parse", question)))
+            for question in asked
+        )
+        if top != root or own == common:
+            raise _invalid(f"{root} is not the root of a checkout made by `git worktree add`")
+        if _covers(scopes, ".git"):
+            raise _invalid("its scopes cover .git, which every worktree shares")
+        _refuse_escaping_links(root, scopes)
+        return {
+            "host": _digest(_machine_id()),
+            "common_directory": _directory_id(common),
+            "worktree": _directory_id(root),
+            "repository": _repository(_run("git", "-C", root, "remote", "get-url", "origin")),
+        }
+    except OSError as error:
+        raise _invalid(f"{error.filename}: {error.strerror}") from error
+    except (subprocess.SubprocessError, ValueError) as error:
+        raise _invalid(f"{path} is not a Git worktree with a usable origin") from error
+
+
+def _covers(scopes: Sequence[str], path: str) -> bool:
+    return any(overlap(scope, path) for scope in scopes)
+
+
+def _refuse_escaping_links(root: str, scopes: Sequence[str]) -> None:
+    """A write through a link could land in a checkout that another lease covers."""
+    pending = [""]
+    while pending:
+        parent = pending.pop()
+        with os.scandir(os.path.join(root, parent)) as entries:
+            for entry in entries:
+                path = parent + entry.name
+                if not (_covers(scopes, path) or _covers(scopes, f"{path}/**")):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(f"{path}/")
+                elif entry.is_symlink() and not _links_to_own_file(root, entry.path, scopes):
+                    raise _invalid(f"{path} is a link, and not straight to a file in its scopes")
+
+
+def _links_to_own_file(root: str, link: str, scopes: Sequence[str]) -> bool:
+    target = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+    inside = os.path.relpath(target, root)
+    return (
+        os.path.realpath(link) == target
+        and os.path.isfile(target)
+        and {"..", ".git"}.isdisjoint(inside.split("/"))
+        and _covers(scopes, inside)
+    )
+
+
+def _repository(remote: str) -> str:
+    """`git:<host>[:port]/<path>`, whichever way the remote is spelled."""
+    if "://" not in remote:
+        host, _, path = remote.partition(":")
+        remote = f"ssh://{host}/{path}"
+    url = urlsplit(remote)
+    port = "" if url.port in (None, _DEFAULT_PORTS.get(url.scheme)) else f":{url.port}"
+    parts = [part for part in url.path.split("/") if part]
+    name = f"git:{url.hostname or ''}{port}/{'/'.join(parts).removesuffix('.git')}"
+    if (
+        url.scheme not in _DEFAULT_PORTS
+        or any((url.password, url.query, url.fragment, {".", ".."}.intersection(parts)))
+        or not re.fullmatch(r"git:[a-z0-9.-]+(:\d+)?/[\w.~+/-]+", name, re.ASCII)
+    ):
+        raise _invalid("its origin is not the address of a Git server, free of credentials")
+    return name
+
+
+def _machine_id() -> str:
+    if sys.platform == "darwin":
+        listing = _run("ioreg", "-rd1", "-c", "IOPlatformExpertDevice")
+        found = "".join(re.findall(r'"IOPlatformUUID"\s*=\s*"([^"]+)"', listing))
+    else:
+        found = (files.read("/etc/machine-id") or b"").decode().strip()
+    if not found:
+        raise _invalid("this host has no machine id to tell its worktrees from another's")
+    return found
+
+
+def _directory_id(path: str) -> str:
+    status = os.stat(path)
+    return _digest(f"{status.st_dev}:{status.st_ino}")
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
+
+
+def _run(*command: str) -> str:
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=_WAIT_SECONDS
+    )
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _invalid(reason: str) -> InvalidInput:
+    return InvalidInput(
+        "invalid_worktree_lease_request",
+        f"cannot lease the worktree: {reason}. Nothing was written. "
+        "Correct that, or acquire without --write-worktree.",
+    )

@@ -6,6 +6,7 @@ from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.connection import Database, Transaction
+from loopx_sqlite.sqlite.walk import walk
 
 
 def audit(
@@ -27,7 +28,7 @@ def audit(
             faults += [fault for fault in tx.faults("check_gaps") if fault.name != "commit_missing"]
             newest, _ = tx.first("read_extent", start=1)
             if newest:
-                faults += proofs.walk(tx, 0, 1, known=b"{}")[0]
+                faults += walk(tx, 0, 1, known=b"{}")[0]
         yield from faults
         for start in range(1, newest + 1, WINDOW):
             # One commit further than the window, for the next checkpoint's own delta and link.
@@ -44,4 +45,4 @@ def audit(
 
 
 def _window_faults(tx: Transaction, start: int, last: int) -> list[Fault]:
-    return tx.faults("verify_checkpoint", start=start) or proofs.walk(tx, start, last)[0]
+    return tx.faults("verify_checkpoint", start=start) or walk(tx, start, last)[0]

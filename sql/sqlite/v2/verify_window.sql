@@ -165,25 +165,25 @@ walk (step, since, until, state) AS (
         -- A new key goes before the first sibling that outranks it, or else last.
         WHEN edit.kind = 'set' THEN (
             SELECT CASE
-                WHEN json_type(walk.state, parent) IS NOT 'object' THEN NULL
+                WHEN json_type(walk.state, inside) IS NOT 'object' THEN NULL
                 WHEN next_key IS NULL THEN jsonb_insert(walk.state, edit.path, jsonb(edit.value))
                 ELSE jsonb(replace(
-                    json_replace(walk.state, parent || '.' || next_key, json('"\/"')),
+                    json_replace(walk.state, inside || '.' || next_key, json('"\/"')),
                     next_key || ':"\/"',
                     concat(json_quote(edit.key), ':', edit.value, ',',
-                           next_key, ':', walk.state -> (parent || '.' || next_key))))
+                           next_key, ':', walk.state -> (inside || '.' || next_key))))
                 END
             FROM (
-                SELECT parent, (
-                    SELECT json_quote(key) FROM json_each(walk.state, parent)
+                SELECT inside, (
+                    SELECT json_quote(key) FROM json_each(walk.state, inside)
                     WHERE iif(printf('%d', key) = key AND key + 0 BETWEEN 0 AND 4294967294,
-                              key + 0, key) > rank
+                              key + 0, key) > new_rank
                 ) AS next_key
-                FROM (SELECT substr(edit.path, 1, length(edit.path) - length(json_quote(edit.key)) - 1)
-                                 AS parent,
-                             iif(printf('%d', edit.key) = edit.key
-                                 AND edit.key + 0 BETWEEN 0 AND 4294967294,
-                                 edit.key + 0, edit.key) AS rank)
+                FROM (SELECT
+                    substr(edit.path, 1, length(edit.path) - length(json_quote(edit.key)) - 1)
+                        AS inside,
+                    iif(printf('%d', edit.key) = edit.key AND edit.key + 0 BETWEEN 0 AND 4294967294,
+                        edit.key + 0, edit.key) AS new_rank)
                 LIMIT -1 OFFSET 0))
         END
     FROM walk JOIN steps AS edit ON edit.step = walk.step + 1

@@ -1,0 +1,1 @@
+"""Tools that examine, copy and mend a store, below the lease rules."""

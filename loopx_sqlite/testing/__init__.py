@@ -1,1 +1,31 @@
-"""Damage and fault injection, for testing stores."""
+"""Damage and fault injection, for testing a store that you can afford to lose.
+
+See docs/corruption-testing.md. Nothing else in the package writes damage.
+"""
+
+from loopx_sqlite.testing.catalogue import damages
+from loopx_sqlite.testing.damage import Damage
+from loopx_sqlite.testing.disk import FaultyDisk, dropped_wal
+from loopx_sqlite.testing.raw import flip_byte, overwrite, truncate
+from loopx_sqlite.testing.rows import add_row, delete_row, set_cell, set_index_entry
+from loopx_sqlite.testing.stores import build, copy, history, open_store, roll_back, snapshot
+
+__all__ = [
+    "Damage",
+    "FaultyDisk",
+    "add_row",
+    "build",
+    "copy",
+    "damages",
+    "delete_row",
+    "dropped_wal",
+    "flip_byte",
+    "history",
+    "open_store",
+    "overwrite",
+    "roll_back",
+    "set_cell",
+    "set_index_entry",
+    "snapshot",
+    "truncate",
+]

@@ -1,0 +1,49 @@
+"""Every named damage that applies to a store."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+
+from loopx_sqlite.testing import document_damage, raw, sqlite_damage, stores
+from loopx_sqlite.testing.damage import Damage, landmarks
+from loopx_sqlite.testing.raw import Path
+
+
+def damages(path: Path, cursors: Iterable[int] | None = None) -> list[Damage]:
+    """The damage matrix of a sound store that has commits. The store is only read.
+
+    Commits are damaged at `cursors`: by default the first, one in an old window, the live
+    checkpoint, one in the live window and the newest.
+    """
+    with closing(stores.open_store(path, None)) as store:
+        head = store.head()
+    if head is None:
+        raise raw.cannot_damage(path, "it has no commits")
+    chosen = landmarks(head.cursor) if cursors is None else sorted(set(cursors))
+    if not all(1 <= cursor <= head.cursor for cursor in chosen):
+        raise raw.cannot_damage(path, f"its cursors run from 1 to {head.cursor}")
+    provider = document_damage if store.provider == "file" else sqlite_damage
+    return [*provider.damages(head.cursor, chosen), *_of_any_store(head.cursor)]
+
+
+def _of_any_store(newest: int) -> Iterator[Damage]:
+    yield Damage("file:emptied", None, "file", None, "load", partial(raw.truncate, size=0))
+    yield Damage("file:halved", None, "file", None, "load", _halve)
+    overwrite = partial(raw.overwrite, offset=1, data=b"\xff" * 15)
+    yield Damage("file:header_overwritten", None, "file", None, "load", overwrite)
+    if newest > 1:
+        yield Damage(
+            "history:rolled_back",
+            newest,
+            "file",
+            None,
+            "goal",
+            partial(stores.roll_back, cursor=newest - 1),
+            "an older copy of a store, or one that lost its WAL, is a sound store",
+        )
+
+
+def _halve(path: Path) -> None:
+    raw.checkpoint(path)
+    raw.truncate(path, os.path.getsize(path) // 2)

@@ -1,0 +1,3 @@
+-- The entries of the index on operation_id, in the shape of read_column.sql.
+SELECT cursor, typeof(operation_id), CAST(operation_id AS BLOB)
+FROM commits INDEXED BY sqlite_autoindex_commits_1;

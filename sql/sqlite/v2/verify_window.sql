@@ -204,7 +204,7 @@ states AS (
     SELECT
         commits.cursor, operation_id, events, receipts, state_digest, commit_digest,
         CAST((SELECT concat('{', group_concat(piece, ','),
-                            iif(count(piece) > 0 AND (SELECT length(rest) FROM untouched) > 1, ','))
+                            iif(count(piece) > 0, (SELECT ',' FROM untouched WHERE length(rest) > 1)))
               FROM pieces WHERE since <= commits.cursor AND commits.cursor < until) AS BLOB)
             AS opening
     FROM commits

@@ -4,7 +4,7 @@ import click
 
 from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respond
 from loopx_sqlite.cli.opening import open_goal
-from loopx_sqlite.cli.render import duration
+from loopx_sqlite.cli.render import duration, joined
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.goals import names
 from loopx_sqlite.leases.results import SCHEMA_VERSION, Inspection
@@ -75,5 +75,5 @@ def _row(entry: Inspection) -> tuple[object, ...]:
     if lease is None:
         return entry.todo_id, None, None, None, None, entry.status, None
     left = duration(entry.seconds_left) if entry.seconds_left else None
-    scopes = ", ".join(lease.write_scopes) or None
+    scopes = joined(lease.record.get("write_scopes")) or None
     return entry.todo_id, lease.owner, lease.version, lease.lease_epoch, left, entry.status, scopes

@@ -24,12 +24,12 @@ def lease_page(payload: JsonObject, note: str = "") -> str:
             facts.append((label, payload[name]))
     if lease := payload.get("lease"):
         facts += [(name, lease.get(name)) for name in _LEASE_FIELDS]
-        facts.append(("write_scopes", _joined(lease.get("write_scopes"))))
+        facts.append(("write_scopes", joined(lease.get("write_scopes"))))
         repository = lease.get("write_repository") or "unknown (conservative overlap)"
         facts.append(("write_repository", repository))
     for label, name in (("overlaps", "integration_overlap_advisories"), ("conflict", "conflicts")):
         for other in payload.get(name, ()):
-            scopes = _joined(other["write_scopes"])
+            scopes = joined(other["write_scopes"])
             facts.append((label, f"{other['todo_id']} by {other['owner']}: {scopes}"))
     if payload.get("transfer_claim"):
         facts.append(("committed claim owner", payload["claimed_by"]))
@@ -45,7 +45,7 @@ def duration(seconds: float) -> str:
     return f"{hours}h{minutes:02d}m" if hours else f"{minutes}m{rest:02d}s"
 
 
-def _joined(scopes: object) -> str:
+def joined(scopes: object) -> str:
     return ", ".join(map(str, scopes)) if isinstance(scopes, list) else ""
 
 

@@ -33,9 +33,7 @@ def create_goal(
 ) -> bool:
     """Returns False if this very Goal was there already. Any other in its place is refused."""
     goal_id = names.goal_id(goal_id)
-    if isinstance(agents, str):
-        raise names.invalid("invalid_owner", "list of agents", agents, "a list of names")
-    agents = list(dict.fromkeys(map(names.agent, agents)))
+    agents = names.agent_list(agents)
     if provider not in selector.PROVIDERS:
         raise names.invalid("invalid_provider", "provider", provider, "sqlite, file or postgresql")
     found = Registry.find(registry, runtime_root, fall_back=False)

@@ -1,5 +1,6 @@
 """Ids as people type them, brought to the one spelling that is stored and hashed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from loopx_sqlite.contract.canonical import JS_WHITESPACE, is_plain_text
@@ -37,6 +38,12 @@ def agent(value: object) -> str:
         rule = "a letter and then up to 79 letters, digits or any of _.:@-"
         raise invalid("invalid_owner", "agent name", value, rule)
     return name
+
+
+def agent_list(values: Sequence[str]) -> list[str]:
+    if isinstance(values, str):
+        raise invalid("invalid_owner", "list of agents", values, "a list of names")
+    return list(dict.fromkeys(map(agent, values)))
 
 
 def agent_or_none(value: object) -> str | None:

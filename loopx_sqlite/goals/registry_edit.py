@@ -46,7 +46,7 @@ def editing(registry: Registry) -> Iterator[Registry]:
 
 def add_agents(registry: Registry, goal_id: str, agents: Sequence[str]) -> list[str]:
     """Register `agents`, and return those that were new."""
-    wanted = list(dict.fromkeys(map(names.agent, agents)))
+    wanted = names.agent_list(agents)
     registry.require(goal_id)
     with editing(registry) as draft:
         added = [name for name in wanted if name not in draft.agents(goal_id)]

@@ -52,10 +52,10 @@ class State:
         edits, mutations, targets = [], [], []
         for kind, record in (("lease", lease), ("todo", todo)):
             if record is not None:
-                # In canonical form, as if it had been read back from the store.
-                record = canonical.decode(canonical.encode(record))
+                text = canonical.encode(record)
+                record = canonical.decode(text)  # As if it had been read back from the store.
                 edits.append(_upsert(f"{kind}s", before.member(f"{kind}s"), record))
-                mutations.append({"kind": f"{kind}_upsert", kind: record})
+                mutations.append({"kind": f"{kind}_upsert", kind: canonical.embed(text)})
                 targets.append(f"{kind}:{record['todo_id']}")
         if not edits:
             return before, []

@@ -266,9 +266,7 @@ class Goal:
 
     def _backend(self) -> PromotedGoal:
         """What reads the Goal's facts (`read`) and runs lease requests (`change`)."""
-        if not self._is_promoted():
-            raise self.authority.not_promoted()
-        return self._promoted
+        return self._require_promoted()
 
     def _require_promoted(self) -> PromotedGoal:
         """For calls that only a store can serve."""

@@ -73,8 +73,7 @@ class PromotedGoal:
 
         def decide(facts: Facts) -> Decision:
             decision = rules.decide(facts, request)
-            decision.result = {"result": decision.result}
-            return decision
+            return Decision({"result": decision.result}, decision.lease, decision.todo)
 
         settled = self.commit(action, operation, decide)
         status, result = settled.status, settled.receipt["result"]

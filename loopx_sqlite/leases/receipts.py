@@ -123,7 +123,13 @@ def _commit(store: Store, operation: Operation, request: Commit) -> Settled | Co
         entry = None
 
     if entry:
-        receipt = operation.receipt_in(entry)
+        try:
+            receipt = operation.receipt_in(entry)
+        except Error as error:
+            if not applied:
+                raise
+            reason = f"the store acknowledged it, but the receipt at cursor {entry.cursor} differs."
+            raise operation.unknown(error.code, reason) from error
         status = ("applied" if entry.events else "no_change") if applied else "recovered"
         return Settled(status, entry, receipt)
     if isinstance(outcome, Applied):

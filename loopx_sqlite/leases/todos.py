@@ -41,7 +41,7 @@ class Addition:
         if claimant is not None:
             self._fields["claimed_by"] = names.agent(claimant)
         if excluded_agents:
-            self._fields["excluded_agents"] = sorted(set(map(names.agent, excluded_agents)))
+            self._fields["excluded_agents"] = sorted(names.agent_list(excluded_agents))
         if resume_when is not None:
             self._fields["resume_when"] = _wait(resume_when)
         operation_id = f"todo-create:{os.urandom(16).hex()}"

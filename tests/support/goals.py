@@ -1,9 +1,11 @@
 """A real Goal in a directory, with a clock that tests set."""
 
-from contextlib import closing
+from contextlib import closing, contextmanager
 from uuid import uuid4
 
-from loopx_sqlite import Goal
+import pytest
+
+from loopx_sqlite import Error, Goal
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.store import Applied, Commit
 from loopx_sqlite.goals import read_model
@@ -97,6 +99,14 @@ class Project:
         with closing(Authority(self.layout)) as authority:
             return authority.raw_store().head()
 
+    @contextmanager
+    def refuses(self, code):
+        """The block raises this reason code and commits nothing."""
+        before = self.head()
+        with refusal(code) as raised:
+            yield raised
+        assert self.head() == before
+
     def edit(self, change):
         """Commit whatever `change(projection)` leaves, as another tool might."""
         with closing(Authority(self.layout)) as authority:
@@ -119,6 +129,25 @@ class Project:
 
     def edit_lease(self, todo_id="todo_work", /, **fields):
         self.edit(lambda value: _record(value["leases"], todo_id).update(fields))
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Project(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture(params=PROVIDERS)
+def any_project(request, tmp_path):
+    with Project(tmp_path, request.param) as made:
+        yield made
+
+
+@contextmanager
+def refusal(code):
+    with pytest.raises(Error) as raised:
+        yield raised
+    assert raised.value.code == code, raised.value
 
 
 _HOLDER = {"owner": "agent-a", "idempotency_key": "execution-a"}

@@ -1,0 +1,93 @@
+import pytest
+
+from loopx_sqlite.goals import read_model
+
+
+def test_adding_the_same_todo_again_finds_the_first(any_project):
+    goal = any_project.goal
+    first, again = goal.add_todo("[p2] Write\r\n it"), goal.add_todo("[P2] Write it")
+    assert (first.status, again.status, again.todo_id) == ("applied", "no_change", first.todo_id)
+    assert [todo["text"] for todo in goal.todos()].count("[P2] Write it") == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "options"),
+    [
+        ("invalid_todo_text", " \n", {}),
+        ("invalid_todo_id", "New", {"todo_id": "work"}),
+        ("invalid_resume_when", "New", {"resume_when": "tomorrow"}),
+        ("invalid_owner", "New", {"excluded_agents": "agent"}),
+        ("actor_not_registered", "New", {"claimed_by": "agent-z"}),
+        ("actor_excluded", "New", {"claimed_by": "agent-a", "excluded_agents": ["agent-a"]}),
+        ("todo_already_exists", "New", {"todo_id": "todo_work"}),
+        ("todo_semantic_duplicate_conflict", "Do todo_work", {"claimed_by": "agent-a"}),
+    ],
+)
+def test_a_todo_that_cannot_be_added_changes_nothing(project, code, text, options):
+    with project.refuses(code):
+        project.goal.add_todo(text, **options)
+
+
+def test_a_goal_that_came_from_markdown_gets_todos_in_its_own_form(project):
+    markdown = {"schema_version": read_model.MARKDOWN_MODEL}
+    fields = {"contract_fields": read_model.FIELDS[read_model.MARKDOWN_MODEL]}
+    project.edit(lambda value: value["todo_read_model"].update(markdown | fields))
+    project.goal.add_todo("New", todo_id="todo_new")
+    assert project.goal.todos()[0]["source_section"] == "Agent Todo"
+
+
+def test_completing_closes_the_todo_and_releases_its_lease_in_one_commit(any_project):
+    project, goal = any_project, any_project.goal
+    goal.add_todo("Next", todo_id="todo_next", resume_when="todo_done:todo_work")
+    acquired = project.acquire()
+
+    done = project.complete(1, evidence="tests pass")
+
+    assert done.cursor == project.head().cursor == acquired.cursor + 1
+    assert (done.lease.status, done.lease.version) == ("released", 1)
+    closed = {"status": "done", "done": True, "evidence": "tests pass"}
+    assert closed.items() <= goal.todos()[-1].items()
+    assert project.complete(1, evidence="tests pass").status == "replayed"
+    assert project.acquire("todo_next").status == "applied"
+
+
+@pytest.mark.parametrize(
+    ("code", "version", "options"),
+    [
+        ("lease_fence_required", 1, {"idempotency_key": None}),
+        ("version_required", None, {}),
+        ("version_mismatch", 2, {}),
+        ("lease_cas_mismatch", 1, {"owner": "agent-b"}),
+        ("actor_not_registered", 1, {"owner": "agent-z"}),
+        ("handoff_mode_requires_lease", 1, {"todo_id": "todo_other"}),
+        ("todo_not_found", 1, {"todo_id": "todo_absent"}),
+    ],
+)
+def test_completing_needs_proof_of_the_lease(project, code, version, options):
+    project.acquire()
+    with project.refuses(code):
+        project.complete(version, **options)
+
+
+@pytest.mark.parametrize(
+    ("code", "fields"),
+    [
+        ("completion_requires_loopx", {"completion_validation_required": True}),
+        ("completion_requires_loopx", {"task_class": "continuous_monitor"}),
+        ("todo_dependency_pending", {"resume_when": "todo_done:todo_other"}),
+        ("claim_owner_mismatch", {"claimed_by": "agent-b"}),
+        ("handoff_mode_lease_claim_divergence", {"status": "blocked"}),
+    ],
+)
+def test_completing_never_skips_what_the_todo_demands(project, code, fields):
+    project.acquire()
+    project.edit_todo(**fields)
+    with project.refuses(code):
+        project.complete(1)
+
+
+def test_an_expired_lease_cannot_complete(project):
+    project.acquire()
+    project.clock.now += 600
+    with project.refuses("handoff_mode_requires_lease"):
+        project.complete(1)

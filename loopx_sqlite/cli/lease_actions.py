@@ -9,6 +9,7 @@ from loopx_sqlite.cli.base import Command, failure, format_option, goal_id_optio
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import duration, lease_page
 from loopx_sqlite.contract.errors import Error, InvalidInput
+from loopx_sqlite.goals.errors import Refused
 from loopx_sqlite.leases.results import SCHEMA_VERSION, Inspection
 
 # By the name of the matching parameter of `Goal`: the flag, and how click is to read it.
@@ -53,6 +54,8 @@ class _LeaseCommand(Command):
                 payload |= {"reason_code": error.code, "reason": error.message}
                 if error.status != "ambiguous":
                     payload["changed"] = False
+                if isinstance(error, Refused):
+                    payload["failure_stage"] = "validation"
         respond(payload, lambda: lease_page(payload))
 
 

@@ -79,7 +79,7 @@ def test_a_refusal_prints_its_facts_in_both_formats(project):
     payload = project.call(*words).json
     assert (payload["status"], payload["reason_code"]) == ("failed", "write_scope_conflict")
     assert payload["conflicts"][0]["owner"] == "agent-b"
-    assert payload.keys() > EVIDENCE
+    assert payload.keys() > EVIDENCE | {"failure_stage", "changed", "handoff_mode"}
     assert "agent-b holds src/ for todo_other" in project.call(*words, output="markdown").stdout
 
 

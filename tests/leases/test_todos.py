@@ -91,3 +91,14 @@ def test_an_expired_lease_cannot_complete(project):
     project.clock.now += 600
     with project.refuses("handoff_mode_requires_lease"):
         project.complete(1)
+
+
+def test_a_completion_has_the_ids_that_loopx_gives_it(project):
+    todo_id = project.goal.add_todo("Work", todo_id="todo_3f1a5033fb6284a3733496f5").todo_id
+    project.acquire(todo_id)
+    project.complete(1, todo_id)
+    todo = project.goal.todos()[0]
+    assert todo["completion_turn_key"] == "local_completion_99702ea5c16df99806fa7edb82184d57"
+    assert todo["completion_receipt_id"] == (
+        "tcw_5ec643d8dee08e0891c153cbe9f44ca5854a171220f6b386eefd686c8242262c"
+    )

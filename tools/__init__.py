@@ -1,0 +1,1 @@
+"""Tools for developing this project. They are not installed with it."""

@@ -1,0 +1,1 @@
+"""Real LoopX, as the peer of the interop tests and the benchmarks."""

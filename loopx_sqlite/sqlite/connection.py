@@ -4,7 +4,7 @@ import os
 import time
 import weakref
 from _thread import RLock
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -98,14 +98,24 @@ class Transaction:
 
 
 class Database:
-    """One lazily opened connection that threads take turns on, and that never crosses a fork."""
+    """One lazily opened connection that threads take turns on, and that never crosses a fork.
 
-    def __init__(self, path: str, vfs: str | None = None) -> None:
+    `admit` raises unless the file is the caller's; it runs before the journal mode is changed.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        vfs: str | None = None,
+        admit: Callable[[Transaction], object] | None = None,
+    ) -> None:
         self.path = path
         self._vfs = vfs
+        self._admit = admit or require_format
         self._turn = RLock()
         self._open: Transaction | None = None
-        self._inode = 0
+        self._stamp = (0, 0, 0)
+        self._wal_inode = 0
         self._in_wal_mode = False
         with _registering:
             _databases.add(self)
@@ -127,6 +137,13 @@ class Database:
                 finally:
                     if tx.connection.in_transaction:
                         tx.rows("transaction/rollback")
+                    elif write:
+                        with suppress(OSError):  # Our own commit may have run a checkpoint.
+                            self._stamp = self._stamp[0], *_stamp(self.path)[1:]
+                    self._wal_inode = self._wal_inode or _wal(self.path)[0]
+            except StoreUnsupported:
+                self.close(checkpoint=False)
+                raise
             except (FileNotFoundError, OutcomeUnknown):
                 self.close()
                 raise
@@ -134,30 +151,57 @@ class Database:
                 self.close()
                 raise translate(error, self.path, write=write) from error
 
-    def close(self) -> None:
+    def close(self, *, checkpoint: bool = True) -> None:
+        """Without `checkpoint`, a WAL that holds commits is left as it is, and so is the file."""
         with self._turn:
             tx, self._open = self._open, None
-            if tx:
-                # Closing checkpoints the WAL. If that fails, the commits are still safe in it.
-                with suppress(apsw.Error, OSError):
-                    tx.connection.close(True)
+            if tx is None:
+                return
+            with suppress(apsw.Error, OSError):
+                inode, size = _wal(self.path)
+                is_ours = self._wal_inode in (0, inode)
+                if size and not (checkpoint and is_ours):
+                    tx.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+                elif not is_ours and _stamp(self.path)[0] == self._stamp[0]:
+                    # The WAL was deleted, and our descriptor is the only way to its commits.
+                    tx.connection.pragma("wal_checkpoint", "passive")
+            # Closing checkpoints the WAL. If that fails, the commits are still safe in it.
+            with suppress(apsw.Error, OSError):
+                tx.connection.close(True)
 
     def _connected(self) -> Transaction:
-        inode = os.stat(self.path).st_ino
-        if self._open is None or inode != self._inode:
-            # A file put in the old one's place must not be read through the old handle.
+        # SQLite notices only what is done through SQLite. From cached pages, or into a WAL that
+        # was deleted, it would go on to acknowledge commits that no other process could read.
+        if (
+            self._open is None
+            or _stamp(self.path) != self._stamp
+            or self._wal_inode not in (0, _wal(self.path)[0])
+        ):
             self.close()
+            self._stamp, self._wal_inode, self._in_wal_mode = _stamp(self.path), 0, False
             self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
-            self._inode, self._in_wal_mode = inode, False
         return self._open
 
     def _use_wal(self, tx: Transaction) -> None:
         if not self._in_wal_mode:
             if tx.connection.pragma("journal_mode") != "wal":
-                require_format(tx)  # Somebody else's database is left as it is.
-                tx.rows("read_identity")
+                self._admit(tx)
                 enable_wal(tx.connection, self.path)
             self._in_wal_mode = True
+
+
+def _stamp(path: str) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _wal(path: str) -> tuple[int, int]:
+    """Its inode and size, or zeros."""
+    try:
+        status = os.stat(f"{path}-wal")
+    except FileNotFoundError:
+        return 0, 0
+    return status.st_ino, status.st_size
 
 
 def require_format(tx: Transaction) -> None:

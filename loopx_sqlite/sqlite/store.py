@@ -52,8 +52,8 @@ class SqliteStore:
     ) -> None:
         self.path = os.fspath(path)
         self._existing_only = existing_only or goal_id is None
-        self._database = Database(self.path, vfs)
         self._proved = Proved(goal_id, identity)
+        self._database = Database(self.path, vfs, self._proved.prove_identity)
         self._awaiting_readback: str | None = None
 
     @property
@@ -285,7 +285,8 @@ def _find_and_prove(tx: Transaction, operation_id: str) -> int | None:
         return None
     cursor: int = found[0]
     if not found[1]:
-        proofs.require_sound(tx, [Fault(cursor, "index_entry_wrong", "commits.operation_id")])
+        wrong = Fault(cursor, "index_entry_wrong", "commits.operation_id")
+        proofs.require_sound(tx, tx.faults("check_index") or [wrong])
     proofs.prove_window(tx, cursor)
     return cursor
 

@@ -3,7 +3,7 @@
 -- the same bytes again knows that its earlier proof still holds. Blobs, because damage need not be
 -- valid UTF-8.
 SELECT
-    head.cursor,
+    CAST(head.cursor AS INTEGER) AS cursor,
     CAST(head.projection AS BLOB) AS projection,
     CAST(head.state_digest AS BLOB) AS state_digest,
     CAST(newest.commit_digest AS BLOB) AS commit_digest,

@@ -3,8 +3,9 @@
 -- reads the same bytes again knows that its earlier proof still holds.
 --   :start   the first commit; if it has a checkpoint, that comes first
 --   :cursor  the last commit
-SELECT CAST(concat_ws(char(10), cursor, typeof(projection), projection_digest, projection) AS BLOB)
-    AS stored
+SELECT CAST(concat_ws(char(10),
+    cursor, typeof(projection), typeof(projection_digest), projection_digest, projection
+) AS BLOB) AS stored
 FROM checkpoints
 WHERE cursor = :start
 

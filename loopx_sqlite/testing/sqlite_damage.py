@@ -49,7 +49,7 @@ def _of_row(table: str, cursor: int | None, newest: int) -> Iterator[Damage]:
 
     key, *columns = rows.COLUMNS[table]
     move = partial(rows.set_cell, table=table, column=key, value=newest + _FAR, cursor=row)
-    yield Damage(f"{table}.{key}{at}:altered", cursor, table, key, if_lost, move)
+    yield Damage(f"{table}.{key}{at}:altered", cursor if at else None, table, key, if_lost, move)
     for column in columns:
         is_null = column == "parent_state_digest" and cursor == 1
         for change in ("altered", "garbled", "blob") + (() if is_null else ("null",)):

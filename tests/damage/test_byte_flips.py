@@ -1,0 +1,88 @@
+"""One flipped byte, anywhere in the file: no wrong answer, hang or traceback."""
+
+import random
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from loopx_sqlite import Error, OutcomeUnknown, testing
+from loopx_sqlite.contract.deltas import checkpoint_of
+from tests.damage.specimen import attempt
+
+PAGE_BYTES = 4096
+
+
+def flips(specimen, count, seed):
+    """Uniform flips seldom hit structure, so every other one aims at the start or end of a page."""
+    chance = random.Random(seed)
+    for number in range(count):
+        offset = chance.randrange(specimen.size)
+        if specimen.provider == "sqlite" and number % 2:
+            offset += chance.randrange(-24, 24) % PAGE_BYTES - offset % PAGE_BYTES
+        yield offset, chance.choice([1 << chance.randrange(8), chance.randrange(1, 256)])
+
+
+def places_of_ids(specimen):
+    data = Path(specimen.path).read_bytes()
+    for cursor, request in specimen.requests.items():
+        at = -1
+        while (at := data.find(request.operation_id.encode(), at + 1)) >= 0:
+            yield at + len(request.operation_id) // 2, cursor
+
+
+def verdict(specimen, offset, mask, cursor):
+    specimen.reset()
+    testing.flip_byte(specimen.path, offset, mask)
+    whole = lambda goal: goal.authority.store().scan(0, specimen.newest), specimen.page
+    calls = {"scan all": whole} | specimen.calls(cursor)
+    goal, result = specimen.open(), "true answers"
+    for name, (call, truth) in calls.items():
+        before = testing.snapshot(specimen.path) if name == "renew" else None
+        answer = attempt(call, goal)
+        if isinstance(answer, Error):
+            assert not isinstance(answer, OutcomeUnknown), (name, answer)
+            assert before is None or testing.snapshot(specimen.path) == before
+            result = "refused" if result == "true answers" else result
+        elif name == "receipt" and answer is None and cursor < checkpoint_of(specimen.newest):
+            with closing(testing.open_store(specimen.path)) as store:
+                assert list(store.audit())
+            result = "old id hidden, left to the audit"
+        else:
+            assert answer == truth, name
+            if name == "renew":
+                goal.close()
+                specimen.assert_renewed_once()
+    return result
+
+
+def run(specimen, cases, watchdog):
+    ids, totals = list(places_of_ids(specimen)), Counter()
+    for offset, mask in cases:
+        watchdog()
+        # Ask about the commit that the flip most likely hit.
+        _, cursor = min(ids, key=lambda place: abs(place[0] - offset))
+        try:
+            totals[verdict(specimen, offset, mask, cursor)] += 1
+        except Exception as failure:
+            failure.add_note(f"byte {offset} flipped with mask {mask}")
+            raise
+    print(f"\n{specimen.provider}: {totals.total()} flips: {dict(totals)}")
+    return totals
+
+
+@pytest.mark.parametrize("count", [150, pytest.param(10_000, marks=pytest.mark.soak)])
+def test_a_flipped_byte_gives_true_answers_or_refusals(any_specimen, count, watchdog):
+    totals = run(any_specimen, flips(any_specimen, count, seed=count), watchdog)
+
+    assert totals["refused"] > count * (0.99 if any_specimen.provider == "file" else 0.3)
+
+
+@pytest.mark.soak
+def test_so_does_each_bit_of_the_header_and_one_in_each_byte_of_the_schema(specimen, watchdog):
+    page = Path(specimen.path).read_bytes()[:PAGE_BYTES]
+    cases = [(offset, 1 << bit) for offset in range(120) for bit in range(8)]
+    cases += [(at, 1 << at % 8) for at in range(120, PAGE_BYTES) if page[at]]
+
+    assert run(specimen, cases, watchdog)["refused"]

@@ -35,7 +35,7 @@ def events(store: Store, todo_id: str | None, limit: int, before: int | None) ->
         if type(number) is not int or not 0 < number < 2**53:
             raise names.invalid("invalid_scan_request", what, number, "a whole number from 1")
     entries = _entries(store, todo_id or "lease", before, min(limit, _PAGE_COMMITS))
-    found = (event for entry in entries for event in _events_of(entry))
+    found = (event for entry in entries for event in events_of(entry))
     return list(islice((event for event in found if todo_id in (None, event.todo_id)), limit))
 
 
@@ -47,7 +47,7 @@ def _entries(store: Store, mentions: str, before: int | None, size: int) -> Iter
         before, size = page[-1].cursor, _PAGE_COMMITS
 
 
-def _events_of(entry: Entry) -> Iterator[LeaseEvent]:
+def events_of(entry: Entry) -> Iterator[LeaseEvent]:
     receipt = entry.receipts[0] if entry.receipts else {}
     result = _object(receipt.get("result")) or receipt
     lease = _object(result.get("lease")) or _object(

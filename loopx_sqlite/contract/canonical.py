@@ -6,6 +6,7 @@ and handed to it as finished fragments.
 """
 
 import json
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
@@ -33,7 +34,7 @@ def encode(value: Any, depth: int = 0) -> bytes:
     """The canonical bytes of `value`, which sits `depth` levels inside its document."""
     try:
         return _dumps(_respell(value, depth, _SCALARS_AND_TEXT, set()))
-    except orjson.JSONEncodeError:  # Only a lone surrogate gets here.
+    except orjson.JSONEncodeError:  # A lone surrogate, or a key that is a subclass of str.
         return _dumps(_respell(value, depth, _SCALARS, set()))
 
 
@@ -97,7 +98,7 @@ def check_key(key: object) -> str:
         raise InvalidJson(f"the key {key!r} is not a string")
     if not is_plain_text(key):
         raise InvalidJson(f"the key {key[:80]!a} holds NUL or a lone surrogate")
-    return key
+    return str.__str__(key)
 
 
 def _dumps(value: Any) -> bytes:
@@ -131,11 +132,19 @@ def _respell(value: Any, depth: int, as_is: frozenset[type], plain_keys: set[str
                     result = value.copy()
                 result[key] = respelled
     if kind is dict and not plain_keys.issuperset(value):
-        keys = [check_key(key) for key in value]
-        if any(type(key) is not str or key.isdigit() for key in keys):
-            return embed(join_members({key: _dumps(item) for key, item in result.items()}))
-        plain_keys.update(keys)
+        if str not in as_is or not _are_ordinary(value):
+            members = {check_key(key): _dumps(item) for key, item in result.items()}
+            return embed(join_members(members))
+        plain_keys.update(value)
     return result
+
+
+def _are_ordinary(keys: Iterable[Any]) -> bool:
+    """Whether all are text that SQLite can address, and none could be an array index."""
+    try:
+        return is_plain_text("".join(keys)) and not any(map(str.isdigit, keys))
+    except TypeError:
+        return False
 
 
 def _respell_scalar(value: Any) -> orjson.Fragment:

@@ -8,7 +8,7 @@ from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.chain import Chain, Link, change_text, is_records
 from loopx_sqlite.contract.errors import Fault, InvalidJson, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.projection import EMPTY, Projection
-from loopx_sqlite.contract.store import Commit, Entry
+from loopx_sqlite.contract.store import Commit, Entry, invalid_commit
 
 SCHEMA_VERSION = "loopx_file_authority_store_v1"
 
@@ -66,7 +66,11 @@ class Journal:
         cursor, records = self.cursor, []
         revision = self.revision(cursor) if cursor else None
         projection = self.chain.newest if cursor else EMPTY
+        added: set[str] = set()
         for request in requests:
+            if request.operation_id in added:
+                raise invalid_commit(f"the operation {request.operation_id} appears twice")
+            added.add(request.operation_id)
             cursor += 1
             revision = f"file:{cursor}:{self.chain.seal(cursor, revision, request)[:_SEAL_DIGITS]}"
             records.append(_record(cursor, revision, request, projection))

@@ -10,7 +10,6 @@ from file_provider.journal import Journal
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import (
     Fault,
-    InvalidInput,
     OutcomeUnknown,
     StoreDamaged,
     StoreUnavailable,
@@ -25,6 +24,7 @@ from loopx_sqlite.contract.store import (
     Head,
     Page,
     check_scan,
+    invalid_commit,
     scan_out_of_range,
 )
 
@@ -58,7 +58,7 @@ class FileStore:
         self.path = os.path.abspath(path)
         self._goal_id = goal_id
         self._expected_identity = identity
-        self._existing_only = existing_only
+        self._existing_only = existing_only or goal_id is None
         self._directory = os.path.dirname(self.path)
         self._identity_path = os.path.join(self._directory, "store-identity")
         self._lock = FileLock(self.path, LOCK_WAIT_SECONDS, "provider_lock_timeout")
@@ -135,6 +135,7 @@ class FileStore:
         return Page(list(zip(entries, projections, strict=True)), last < newest)
 
     def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
+        check_scan(before or 0, limit)
         if (journal := self._read()) is None:
             return []
         newest = journal.cursor if before is None else min(journal.cursor, before - 1)
@@ -150,10 +151,7 @@ class FileStore:
         with self._lock:
             journal = self._read_or_create()
             if journal.cursor:
-                raise InvalidInput(
-                    "store_not_empty",
-                    f"the store {self.path} has commits. Nothing was written. Fill an empty one.",
-                )
+                raise invalid_commit(f"{self.path} has commits, and only an empty store fills")
             if (journal := journal.appended(history)).cursor:
                 self._replace(journal)
 
@@ -169,6 +167,12 @@ class FileStore:
 
     def close(self) -> None:
         self._proved = None
+
+    def __enter__(self) -> "FileStore":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def _read(self) -> Journal | None:
         """The store as it is now, proved; None if there is none."""

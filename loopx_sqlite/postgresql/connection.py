@@ -1,0 +1,230 @@
+"""Connections to the server: pooled, bounded in time, and silent about credentials.
+
+No psycopg exception leaves this module, even as a cause, because libpq quotes the parts of a
+connection string that it cannot parse or resolve.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from loopx_sqlite.contract.errors import (
+    Busy,
+    Error,
+    Fault,
+    OutcomeUnknown,
+    StoreDamaged,
+    StoreUnavailable,
+    StoreUnsupported,
+)
+from loopx_sqlite.contract.queries import POSTGRESQL
+
+_UNAVAILABLE = "local_authority_provider_unavailable"
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+except ImportError:
+    raise StoreUnavailable(
+        _UNAVAILABLE,
+        "the PostgreSQL provider needs psycopg. Nothing was written. "
+        "Install it with: pip install 'loopx-sqlite[postgresql]'",
+    ) from None
+
+LOCK_WAIT_SECONDS = 5.0
+STATEMENT_WAIT_SECONDS = 30.0
+ANSWER_WAIT_SECONDS = 35.0
+"""The client's own limit, for a server that is too stuck to enforce the one on statements."""
+
+Rows = list[tuple[Any, ...]]
+
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "application_name": "loopx-sqlite",
+    "target_session_attrs": "read-write",  # A standby's head may be stale.
+}
+_CONNECT_FAILURES = {
+    "authentication failed": "the server rejected the user or password",
+    "no password supplied": "the server wants a password",
+    "pg_hba.conf": "the server's pg_hba.conf does not admit this client",
+    "does not exist": "the database or the role does not exist",
+    "too many": "the server has no connection to spare",
+    "slots are reserved": "the server has no connection to spare",
+    "database system is": "the server is starting or stopping",
+    "read-only": "the server is read-only",
+    "refused": "nothing is listening at that address",
+    "No such file": "nothing is listening on that socket",
+    "timeout": "the server did not answer in time",
+    "resolve": "the host name does not resolve",
+    "translate": "the host name does not resolve",
+    "certificate": "the TLS certificate was not accepted",
+    "SSL": "TLS could not be set up",
+}
+
+
+class TablesMissing(StoreUnsupported):
+    """A statement named a table that is not there, as in a database that never held a Goal."""
+
+
+class _Disconnected(StoreUnavailable):
+    pass
+
+
+class _Connection(psycopg.Connection[tuple[Any, ...]]):
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(_until(time.monotonic() + ANSWER_WAIT_SECONDS, gen), *args, **kwargs)
+
+
+class Server:
+    """Runs the files of `sql/postgresql/v1`. Each call borrows a connection of its own."""
+
+    def __init__(self, dsn: str, store: str) -> None:
+        self._dsn = dsn
+        self._store = store
+        # By pid: a child must neither use nor close the sockets that it inherits.
+        self._idle: dict[int, list[_Connection]] = {}
+
+    def read(self, name: str, /, **parameters: Any) -> Rows:
+        """Run a statement that is safe to repeat, on a new connection if the old one has died."""
+        try:
+            with self._borrow() as connection:
+                return self._run(connection, name, parameters)
+        except _Disconnected:
+            self.close()
+        with self._borrow() as connection:
+            return self._run(connection, name, parameters)
+
+    def write(self, name: str, /, **parameters: Any) -> Rows:
+        """Run a statement that commits. Without an answer, its outcome is unknown."""
+        with self._borrow() as connection:
+            return self._run(connection, name, parameters, commits=True)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Callable[..., Rows]]:
+        with self._borrow() as connection:
+            self._run(connection, "begin", {})
+            yield lambda name, **parameters: self._run(connection, name, parameters)
+            self._run(connection, "commit", {}, commits=True)
+
+    def close(self) -> None:
+        for connection in self._idle.pop(os.getpid(), []):
+            connection.close()
+
+    @contextmanager
+    def _borrow(self) -> Iterator[_Connection]:
+        try:
+            connection = self._idle[os.getpid()].pop()
+        except LookupError:
+            connection = None
+        connection = connection or self._connect()
+        try:
+            yield connection
+        finally:
+            if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                self._idle.setdefault(os.getpid(), []).append(connection)
+            else:
+                connection.close()  # Which rolls back whatever it had begun.
+
+    def _connect(self) -> _Connection:
+        connection = _open(self._dsn)
+        if isinstance(connection, str):
+            raise StoreUnavailable(
+                _UNAVAILABLE,
+                f"cannot connect to PostgreSQL: {connection}. Nothing was written. "
+                "Check the server and LOOPX_POSTGRES_DSN, then try again.",
+            )
+        waits = {"lock_wait": LOCK_WAIT_SECONDS, "statement_wait": STATEMENT_WAIT_SECONDS}
+        try:
+            self._run(connection, "connect", {k: f"{s * 1000:.0f}ms" for k, s in waits.items()})
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _run(
+        self, connection: _Connection, name: str, parameters: dict[str, Any], commits: bool = False
+    ) -> Rows:
+        refusal: Error
+        try:
+            cursor = connection.execute(_statement(name), parameters, binary=True)
+            return [] if cursor.rownumber is None else cursor.fetchall()
+        except TimeoutError:
+            connection.close()
+            refusal = self._no_answer("did not answer in time", commits, StoreUnavailable)
+        except psycopg.Error as error:
+            # Only a session that outlives its error has certainly rolled back.
+            if error.sqlstate and not connection.closed:
+                refusal = self._refused(error.sqlstate, error.diag.message_primary)
+            else:
+                connection.close()
+                refusal = self._no_answer("dropped the connection", commits, _Disconnected)
+        raise refusal
+
+    def _no_answer(self, what: str, commits: bool, kind: type[Error]) -> Error:
+        if commits:
+            return OutcomeUnknown(
+                "commit_outcome_unknown",
+                f"PostgreSQL {what} while committing to {self._store}. The commit may have been "
+                "written. Resend the same request, and read its receipt if that conflicts.",
+            )
+        return kind(_UNAVAILABLE, f"PostgreSQL {what}. Nothing was written. Try again.")
+
+    def _refused(self, sqlstate: str, reason: str | None) -> Error:
+        said = f"{reason} (SQLSTATE {sqlstate}). Nothing was written."
+        if sqlstate in ("55P03", "40P01"):
+            return Busy(
+                "provider_lock_timeout",
+                f"another session held a lock on {self._store}: {said} "
+                "Try again; pg_locks shows who holds it.",
+            )
+        if sqlstate in ("XX001", "XX002"):
+            return StoreDamaged(self._store, [Fault(None, "page_corrupt", "database")])
+        if sqlstate in ("42P01", "3F000", "42703", "42883"):
+            kind = TablesMissing if sqlstate in ("42P01", "3F000") else StoreUnsupported
+            return kind(
+                f"the schema loopx_sqlite is not as this release makes it: {said} "
+                "Restore it, or use the release that made it."
+            )
+        return StoreUnavailable(
+            "provider_transaction_failed",
+            f"PostgreSQL refused a statement on {self._store}: {said} Correct that and try again.",
+        )
+
+
+def _open(dsn: str) -> _Connection | str:
+    """A connection, or in our own words why there is none."""
+    if not dsn.strip():  # libpq would fall back to whatever server is local.
+        return "LOOPX_POSTGRES_DSN is not set"
+    try:
+        options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(dsn.strip())
+        options["client_encoding"] = "UTF8"
+        return _Connection.connect(**options, autocommit=True)
+    except (psycopg.ProgrammingError, ValueError):
+        return "the connection string is malformed (percent-encode a password in a URL)"
+    except psycopg.Error as error:
+        known = (reason for sign, reason in _CONNECT_FAILURES.items() if sign in str(error))
+        return next(known, "the connection failed (psql with the same string says why)")
+
+
+@cache
+def _statement(name: str) -> bytes:
+    """A file's text, with its :parameters spelled as psycopg wants them."""
+    text = re.sub(r"(?m)^--.*\n", "", POSTGRESQL[name]).replace("%", "%%")
+    return re.sub(r"(?<![:\w]):([a-z_]+)", r"%(\1)s", text).encode()
+
+
+def _until(deadline: float, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """psycopg resumes `steps` several times a second while it waits; give up at `deadline`."""
+    try:
+        wanted = next(steps)
+        while True:
+            ready = yield wanted
+            if not ready and time.monotonic() >= deadline:
+                raise TimeoutError
+            wanted = steps.send(ready)
+    except StopIteration as done:
+        return done.value

@@ -1,0 +1,347 @@
+"""The store contract on a PostgreSQL server that many hosts and Goals share."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from loopx_sqlite.contract.chain import Chain
+from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
+from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.store import (
+    Applied,
+    Commit,
+    Conflict,
+    Entry,
+    Head,
+    Page,
+    check_scan,
+    invalid_commit,
+    is_identifier,
+    scan_out_of_range,
+)
+from loopx_sqlite.postgresql import rows
+from loopx_sqlite.postgresql.connection import Rows, Server, TablesMissing
+
+SCHEMA_VERSION = "loopx_sqlite_postgresql_store_v1"
+
+
+class _StoreRow(NamedTuple):
+    store_id: int
+    schema_version: str
+    identity: str
+    head_cursor: int
+    head_digest: str | None
+    retired_to: str | None
+
+    def revision(self, cursor: int) -> str:
+        return f"{self.identity}:{cursor}"
+
+    def conflict(self, kind: str) -> Conflict:
+        cursor = self.head_cursor
+        return Conflict(kind, cursor or None, self.revision(cursor) if cursor else None)
+
+
+class _Live(NamedTuple):
+    """One snapshot of a store, with its live window proved."""
+
+    store: _StoreRow
+    chain: Chain
+    checksum: bytes | None
+    operation_cursor: int | None
+
+
+class PostgresStore:
+    """One Goal's store. See `loopx_sqlite.contract.store.Store` for the calls.
+
+    A retired store refuses them all, except that `read_retired` admits the reads.
+    """
+
+    provider = "postgresql"
+
+    def __init__(
+        self,
+        dsn: str,
+        goal_id: str,
+        *,
+        tenant_id: str = "default",
+        identity: str | None = None,
+        existing_only: bool = False,
+        read_retired: bool = False,
+    ) -> None:
+        self.goal_id, self.tenant_id = goal_id, tenant_id
+        self.name = f"postgresql:{tenant_id}/{goal_id}"
+        self._goal = {"tenant_id": tenant_id, "goal_id": goal_id}
+        self._expected_identity = identity
+        self._existing_only = existing_only
+        self._read_retired = read_retired
+        self._server = Server(dsn, self.name)
+        self._proved: _Live | None = None
+        self._last_sent: Projection | None = None
+
+    def identity(self) -> str | None:
+        store = self._store()
+        return store.identity if store else None
+
+    def create(self) -> str:
+        return self._store_to_write().identity
+
+    def head(self) -> Head | None:
+        live = self._live()
+        if live is None or not live.chain.links:
+            return None
+        last = live.chain.links[-1]
+        return Head(last.cursor, live.store.revision(last.cursor), last.seal, live.chain.newest)
+
+    def commit(self, request: Commit) -> Applied | Conflict:
+        live = self._live(request.operation_id)
+        if live is None and request.expected_revision is not None:
+            return Conflict("provider_revision_mismatch", None, None)
+        if live is None:
+            self.create()
+            live = self._live(request.operation_id)
+            if live is None:
+                raise self._gone()
+        store = self._in_service(live.store)
+        stale = store.conflict("provider_revision_mismatch")
+        if request.expected_revision != stale.current_revision:
+            return stale
+        if live.operation_cursor:
+            return store.conflict("operation_id_exists")
+        row = rows.next_row(live.chain, request)
+        # Write only what a reader will be able to prove.
+        rows.prove(live.chain, [row], row.cursor, row.cursor)
+        self._last_sent = request.projection
+        if self._server.write("append_commit", store_id=store.store_id, **row._asdict()):
+            return Applied(row.cursor, store.revision(row.cursor), row.commit_digest)
+        return self._store_to_write().conflict("provider_revision_mismatch")
+
+    def receipt(self, operation_id: str) -> Entry | None:
+        live = self._live(operation_id if is_identifier(operation_id) else None)
+        if live is None or not (cursor := live.operation_cursor):
+            return None
+        entry = self._covering(live, cursor, cursor).entry(cursor, live.store.revision(cursor))
+        if entry.operation_id != operation_id:
+            raise StoreDamaged(self.name, [Fault(cursor, "index_entry_wrong", "commits")])
+        return entry
+
+    def scan(self, after: int = 0, limit: int = 100) -> Page:
+        check_scan(after, limit)
+        live = self._live()
+        newest = live.store.head_cursor if live else 0
+        if after > newest:
+            raise scan_out_of_range(after, newest)
+        if live is None or after == newest:
+            return Page([], has_more=False)
+        last = min(after + limit, newest)
+        has_more = last < newest
+        # `has_more` is a claim about the next commit, so that one is proved too.
+        chain = self._covering(live, after + 1, last + has_more)
+        entries = [chain.entry(c, live.store.revision(c)) for c in range(after + 1, last + 1)]
+        return Page(list(zip(entries, chain.projections(after + 1, last), strict=True)), has_more)
+
+    def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
+        check_scan(before or 0, limit)
+        if (live := self._live()) is None:
+            return []
+        end = live.store.head_cursor + 1
+        found = self._server.read(
+            "find_mentions",
+            store_id=live.store.store_id,
+            before=end if before is None else min(before, end),
+            mentions=mentions.encode(errors="backslashreplace"),
+            limit=min(limit, end),
+        )
+        entries = []
+        for _, window in groupby((cursor for (cursor,) in found), checkpoint_of):
+            cursors = list(window)
+            chain = self._covering(live, cursors[-1], cursors[0])
+            entries += [chain.entry(cursor, live.store.revision(cursor)) for cursor in cursors]
+        return entries
+
+    def fingerprint(self, cursor: int) -> str | None:
+        store = self._store()
+        found = store and self._server.read("read_digest", store_id=store.store_id, cursor=cursor)
+        return found[0][0] if found else None
+
+    def fill(self, history: Iterable[Commit]) -> None:
+        store = self._store_to_write()
+        not_empty = invalid_commit(f"{self.name} has commits, and only an empty store fills")
+        if store.head_cursor:
+            raise not_empty
+        chain, added = self._chain(store), set()
+        with self._server.transaction() as run:
+            for request in history:
+                if request.operation_id in added:
+                    raise invalid_commit(f"the operation {request.operation_id} appears twice")
+                added.add(request.operation_id)
+                row = rows.next_row(chain, request)
+                if row.cursor == checkpoint_of(row.cursor):
+                    chain = self._chain(store)  # Memory holds one window at a time.
+                chain = rows.prove(chain, [row], row.cursor, row.cursor, request.projection)
+                if not run("append_commit", store_id=store.store_id, **row._asdict()):
+                    raise not_empty
+
+    def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
+        if (store := self._store()) is None:
+            return
+        sealed: list[str | None] = [None]  # Empty after a window that could not be proved.
+        for first in range(1, store.head_cursor + 1, WINDOW):
+            last = min(first + WINDOW - 1, store.head_cursor)
+            try:
+                links = self._read_chain(store, first, last).links
+            except StoreDamaged as damage:
+                sealed = []
+                yield from damage.faults
+                if damage.faults[0].name == "commit_missing" and not self.fingerprint(last + 1):
+                    break  # A head far past its history must not be walked to.
+            else:
+                if sealed and sealed != [links[0].previous]:
+                    yield Fault(first, "parent_mismatch", "commits.previous_digest")
+                sealed = [links[-1].seal]
+            if progress:
+                progress(last, store.head_cursor)
+        if sealed and sealed != [store.head_digest]:
+            yield Fault(store.head_cursor, "head_mismatch", "stores.head_digest")
+        for (cursor,) in self._server.read("check_range", store_id=store.store_id):
+            yield Fault(cursor, "past_head", "commits")
+
+    def now(self) -> float:
+        """The server's clock, in seconds since 1970."""
+        return float(self._server.read("read_clock")[0][0])
+
+    def retire(self, moved_to: str, *, at_cursor: int | None = None) -> bool:
+        """Durably stop every host from using this store. False if the head is not `at_cursor`."""
+        return self._change("retire_store", retired_to=moved_to, at_cursor=at_cursor)
+
+    def retired_to(self) -> str | None:
+        """Where the Goal went, if its store is retired."""
+        store = self._store(even_retired=True)
+        return store.retired_to if store else None
+
+    def reinstate(self) -> bool:
+        """Undo `retire`. Only for a move that failed before anything else became the authority."""
+        return self._change("retire_store", retired_to=None, at_cursor=None)
+
+    def set_aside(self) -> bool:
+        """Keep a retired store's rows but free its Goal's name. False if none is retired."""
+        return self._change("set_aside_store")
+
+    def close(self) -> None:
+        self._server.close()
+
+    def __enter__(self) -> "PostgresStore":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _change(self, name: str, **parameters: Any) -> bool:
+        store = self._store(even_retired=True)
+        return bool(store and self._server.write(name, store_id=store.store_id, **parameters))
+
+    def _live(self, operation_id: str | None = None) -> _Live | None:
+        known = self._proved
+        found = self._find(
+            "read_live_window",
+            operation_id=operation_id,
+            known_cursor=known.store.head_cursor if known else 0,
+            known_checksum=known.checksum if known else None,
+        )
+        if (store := self._admit(found)) is None:
+            return None
+        checksum, unchanged, operation_cursor = found[0][6:9]
+        chain, first = self._chain(store), checkpoint_of(max(store.head_cursor, 1))
+        if known and unchanged:
+            if known.store.identity != store.identity:
+                self._proved = None
+                return self._live(operation_id)
+            chain, first = known.chain, known.store.head_cursor + 1
+        new = [row[9:] for row in found if row[9] is not None]
+        chain = rows.prove(chain, new, first, store.head_cursor, self._last_sent)
+        end = (chain.links[-1].cursor, chain.links[-1].seal) if chain.links else (0, None)
+        if end != (store.head_cursor, store.head_digest):
+            raise StoreDamaged(self.name, [Fault(store.head_cursor, "head_mismatch", "stores")])
+        for link in chain.links:
+            if link.operation_id == operation_id and link.cursor != operation_cursor:
+                raise StoreDamaged(self.name, [Fault(link.cursor, "index_entry_wrong", "commits")])
+        self._proved = live = _Live(store, chain, checksum, operation_cursor)
+        return live
+
+    def _covering(self, live: _Live, first: int, last: int) -> Chain:
+        if first >= checkpoint_of(live.store.head_cursor):
+            return live.chain
+        return self._read_chain(live.store, checkpoint_of(first), last)
+
+    def _read_chain(self, store: _StoreRow, first: int, last: int) -> Chain:
+        found = self._server.read("read_commits", store_id=store.store_id, first=first, last=last)
+        return rows.prove(self._chain(store), found, first, last)
+
+    def _chain(self, store: _StoreRow) -> Chain:
+        return Chain(self.name, "commits", self.goal_id, store.identity)
+
+    def _store(self, even_retired: bool = False) -> _StoreRow | None:
+        return self._admit(self._find("read_store"), even_retired)
+
+    def _store_to_write(self) -> _StoreRow:
+        if (store := self._store()) is None:
+            identity = self._expected_identity or f"postgresql:{os.urandom(16).hex()}"
+            if not re.fullmatch("postgresql:[0-9a-f]{32}", identity):
+                raise InvalidInput(
+                    "store_identity_invalid",
+                    f"{identity[:80]!a} is not `postgresql:` and 32 hex digits. "
+                    "Nothing was written. Correct it, or leave it out.",
+                )
+            self._server.read("schema")
+            self._server.read(
+                "create_store", schema_version=SCHEMA_VERSION, store_identity=identity, **self._goal
+            )
+            if (store := self._store()) is None:
+                raise self._gone()
+        return self._in_service(store)
+
+    def _find(self, name: str, **parameters: Any) -> Rows:
+        try:
+            return self._server.read(name, **self._goal, **parameters)
+        except TablesMissing:
+            if not self._server.read("list_tables"):
+                return []
+        # Either another host has just made the tables, or one is lost and this says so.
+        return self._server.read(name, **self._goal, **parameters)
+
+    def _admit(self, found: Rows, even_retired: bool = False) -> _StoreRow | None:
+        if not found:
+            if self._existing_only:
+                raise self._gone()
+            return None
+        store = _StoreRow._make(found[0][:6])
+        if store.schema_version != SCHEMA_VERSION:
+            raise StoreUnsupported(
+                f"the store {self.name} is in the format {store.schema_version[:80]!r}, not "
+                f"{SCHEMA_VERSION}. Nothing was written. Use the release that made it."
+            )
+        if self._expected_identity not in (None, store.identity):
+            raise StoreUnsupported(
+                f"the store {self.name} is {store.identity}, not {self._expected_identity}. "
+                "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database.",
+                "local_authority_provider_identity_mismatch",
+            )
+        return store if even_retired or self._read_retired else self._in_service(store)
+
+    def _in_service(self, store: _StoreRow) -> _StoreRow:
+        if store.retired_to is not None:
+            raise StoreUnsupported(
+                f"the store {self.name} is retired: its Goal moved to {store.retired_to}. "
+                "Nothing was written. Use the Goal there.",
+                "store_retired",
+            )
+        return store
+
+    def _gone(self) -> StoreUnsupported:
+        return StoreUnsupported(
+            f"there is no store {self.name} in this database, and it is never made anew. "
+            "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database.",
+            "existing_authority_missing",
+        )

@@ -1,0 +1,2 @@
+-- Opens a transaction of several statements. Only filling a store needs one.
+BEGIN;

@@ -1,0 +1,312 @@
+"""Going through a window that failed its proof, one commit at a time, to find what is damaged.
+
+A failed proof shows only that two things disagree. But a state has several sources (its delta, a
+checkpoint, the head, a backup) and several digests (its commit's two, and its child's link). Once
+any source reproduces a digest, the state is known, and every cell can be judged against it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from loopx_sqlite.contract import canonical, deltas
+from loopx_sqlite.contract.errors import Fault, InvalidJson
+from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.sqlite.evidence import CommitRow, Evidence, StateRow, Unreadable
+from loopx_sqlite.sqlite.findings import Finding, Mend
+from loopx_sqlite.sqlite.outline import Outline
+from loopx_sqlite.sqlite.scratch import Scratch, digest_of
+
+_SEALED = ("operation_id", "events", "receipts")
+_SMALLEST_COMMIT_BYTES = 128  # Its two digests.
+_STRAYS_TRIED = 16
+
+
+class _State(NamedTuple):
+    text: bytes
+    """If not proved, the best guess: a later delta may overwrite what is wrong with it."""
+    is_proved: bool
+    digest: bytes | None
+    """If not proved, the one that is stored."""
+
+
+class Inquest:
+    def __init__(self, store: Evidence, outline: Outline, backup: Evidence | None) -> None:
+        self._store, self._outline, self._backup = store, outline, backup
+        self._scratch = Scratch()
+        self._parent = _State(b"{}", True, None)
+        self._gaps: dict[str, tuple[str, bool]] = {}
+        self._backup_run = (0, False)
+        self.cursor = 0
+        """The last commit that was examined."""
+        self.ended_sound = True
+        self.returned: set[int] = set()
+        """The stray rows that turned out to be missing commits."""
+        self.odd_ids: set[int] = set()
+        """The commits whose operation id may be damaged, which the index is not to blame for."""
+
+    def examine(self, start: int, last: int) -> Iterator[Finding]:
+        """The commits after `start`. Unless it stopped there, the checkpoint there is sound."""
+        if start != self.cursor:
+            checkpoint = self._store.checkpoint(start)
+            if isinstance(checkpoint, StateRow) and checkpoint.projection:
+                self._parent = _State(checkpoint.projection, True, checkpoint.digest)
+            self.cursor = start
+            self._gaps.clear()
+        while self.cursor < last:
+            self.cursor += 1
+            findings = self._examine(self.cursor)
+            self.ended_sound = self._parent.is_proved and not findings
+            yield from findings
+            if "commits" in self._gaps and not self._gaps["commits"][1]:
+                self._skip_gap()
+
+    def _examine(self, cursor: int) -> list[Finding]:
+        is_checkpoint = cursor == deltas.checkpoint_of(cursor)
+        checkpoint = self._store.checkpoint(cursor) if is_checkpoint else None
+        is_newest = cursor == self._outline.newest
+        copies = [checkpoint, self._outline.head if is_newest else None]
+        if is_checkpoint and self._backup:
+            copies.append(self._backup.checkpoint(cursor))
+        sources = [row.projection for row in copies if isinstance(row, StateRow) and row.projection]
+
+        row = self._store.commit(cursor)
+        if isinstance(row, CommitRow):
+            self._gaps.pop("commits", None)
+            state, findings = self._judge_commit(cursor, row, sources)
+        else:
+            state, mend = self._replace_commit(cursor, sources)
+            fault = Fault(cursor, row.fault if row else "commit_missing", "commits")
+            findings = [self._in_gap(fault, mend)]
+        if is_checkpoint:
+            findings += self._judge_checkpoint(cursor, checkpoint, state)
+        if is_newest:
+            findings += self._judge_head(cursor, state)
+        self._parent = state
+        return findings
+
+    def _judge_commit(
+        self, cursor: int, row: CommitRow, sources: list[bytes]
+    ) -> tuple[_State, list[Finding]]:
+        parent, spare = self._parent, self._spare(cursor)
+        stepped = self._scratch.step(parent.text, row.delta)
+        spare_stepped = spare and self._scratch.step(parent.text, spare.delta)
+        texts = [t for t in (stepped, *sources, spare_stepped, parent.text) if isinstance(t, bytes)]
+        state, is_sealed = self._settle_state(cursor, row, texts)
+        is_known = state.is_proved or digest_of(state.text) == row.state_digest
+
+        names: dict[str, str] = {}
+        original = row if is_sealed else None
+        if is_known and not is_sealed and self._outline.identity:
+            original = self._original(cursor, row, spare, state.text)
+            for column in self._suspects(cursor, row, original, state.text):
+                names[column] = "commit_digest_mismatch"
+        if row.state_digest != state.digest:
+            names["state_digest"] = "state_digest_mismatch"
+        if row.parent_state_digest != parent.digest and (parent.digest or cursor == 1):
+            names["parent_state_digest"] = "parent_mismatch"
+        delta = row.delta
+        if stepped == "delta_malformed" or (
+            parent.is_proved and not (is_known and stepped == state.text)
+        ):
+            names["delta"] = stepped if isinstance(stepped, str) else "state_digest_mismatch"
+            is_spare = spare and spare_stepped == state.text
+            delta = spare.delta if spare and is_spare else _delta_between(parent, state)
+        if mistyped := row.mistyped.split():
+            if original is None and {"commit_digest", *_SEALED}.intersection(mistyped):
+                names.pop("", None)
+            names |= dict.fromkeys(mistyped, "wrong_type")
+        if names.keys() & {"", "operation_id"}:
+            self.odd_ids.add(cursor)
+
+        mend = None
+        has_link = parent.is_proved or not names.keys() & {"parent_state_digest", "delta"}
+        if names and original and delta and has_link:
+            cells = original.cells() | {
+                "cursor": cursor,
+                "state_digest": state.digest,
+                "parent_state_digest": parent.digest or row.parent_state_digest,
+                "delta": delta,
+            }
+            if cursor == 1:
+                cells["parent_state_digest"] = None
+            from_backup = original is spare or (delta is not row.delta and bool(spare))
+            mend = Mend("put_commit", cells, from_backup)
+        places = {f"commits.{column}".rstrip("."): name for column, name in names.items()}
+        return state, [Finding(Fault(cursor, name, place), mend) for place, name in places.items()]
+
+    def _settle_state(self, cursor: int, row: CommitRow, texts: list[bytes]) -> tuple[_State, bool]:
+        """The state at `cursor`, and whether the commit digest is what proved it."""
+        for text in texts:
+            if self._seals(cursor, row, text):
+                return _State(text, True, digest_of(text)), True
+        by_digest = {digest_of(text): text for text in texts}
+        link = self._link_to(cursor)
+        if row.state_digest in by_digest:
+            # Against both the commit digest and the link, one digest proves nothing.
+            text = by_digest[row.state_digest]
+            return _State(text, link in (None, row.state_digest), row.state_digest), False
+        if link in by_digest:
+            return _State(by_digest[link], True, link), False
+        return _State(texts[0], False, row.state_digest), False
+
+    def _original(
+        self, cursor: int, row: CommitRow, spare: CommitRow | None, state: bytes
+    ) -> CommitRow | None:
+        """What this commit was before it stopped reproducing its digest, if that can be shown."""
+        if indexed := self._store.indexed_ids.get(cursor):
+            renamed = row._replace(operation_id=indexed)
+            if self._seals(cursor, renamed, state):
+                return renamed
+        if spare and self._seals(cursor, spare, state):
+            # A backup that went its own way can reach the same state by another commit. So the
+            # stored digest or the stored data must vouch for it, unless the whole row is foreign.
+            same_data = all(getattr(row, column) == getattr(spare, column) for column in _SEALED)
+            is_foreign = row.state_digest != spare.state_digest
+            if row.commit_digest == spare.commit_digest or same_data or is_foreign:
+                return spare
+        return None
+
+    def _suspects(
+        self, cursor: int, row: CommitRow, original: CommitRow | None, state: bytes
+    ) -> list[str]:
+        """The columns to blame for a commit digest that fails; "" if there is no telling."""
+        if original:
+            columns = ("commit_digest", *_SEALED)
+            return [name for name in columns if getattr(row, name) != getattr(original, name)]
+        actual = self._scratch.commit_digest(self._outline.identity or "", cursor, row, state)
+        if actual is None:
+            return ["operation_id"]
+        # Any change to the data changes nearly every digit, so a near miss is a damaged digest.
+        if sum(map(int.__eq__, actual, row.commit_digest or b"")) >= len(actual) // 2:
+            return ["commit_digest"]
+        return [name for name in ("events", "receipts") if not _is_json(getattr(row, name))] or [""]
+
+    def _replace_commit(self, cursor: int, sources: list[bytes]) -> tuple[_State, Mend | None]:
+        """Look for a missing commit among the stray rows and in the backup."""
+        parent = self._parent
+        strays = list(self._outline.stray_commits)[:_STRAYS_TRIED]
+        donors = [(stray, self._store.commit(stray)) for stray in strays]
+        if (spare := self._spare(cursor)) and self._backup_rejoins(cursor):
+            donors.append((cursor, spare))
+        for origin, donor in donors:
+            if not (parent.is_proved and isinstance(donor, CommitRow)):
+                continue
+            text = self._scratch.step(parent.text, donor.delta)
+            if (
+                isinstance(text, bytes)
+                and self._seals(cursor, donor, text)
+                and self._store.indexed_ids.get(cursor) in (None, donor.operation_id)
+            ):
+                self.returned.add(origin)
+                state = _State(text, True, digest_of(text))
+                links = {"state_digest": state.digest, "parent_state_digest": parent.digest}
+                cells = donor.cells() | links | {"cursor": cursor}
+                return state, Mend("put_commit", cells, donor is spare)
+        link = self._link_to(cursor)
+        for text in sources:
+            if digest_of(text) == link:
+                return _State(text, True, link), None
+        return _State(parent.text, False, None), None
+
+    def _backup_rejoins(self, cursor: int) -> bool:
+        """Whether the backup has this whole gap, and ends it in the state that the store needs."""
+        if cursor > self._backup_run[0]:
+            end = cursor
+            while end < self._outline.newest and self._spare(end):
+                if isinstance(self._store.commit(end + 1), CommitRow):
+                    break
+                end += 1
+            last, link = self._spare(end), self._link_to(end)
+            if end == self._outline.newest and self._outline.head:
+                link = self._outline.head.digest
+            self._backup_run = end, bool(last and link and last.state_digest == link)
+        return self._backup_run[1]
+
+    def _judge_checkpoint(
+        self, cursor: int, row: StateRow | Unreadable | None, state: _State
+    ) -> list[Finding]:
+        mend = _put_state("put_checkpoint", cursor, state)
+        if isinstance(row, Unreadable):
+            return [self._in_gap(Fault(cursor, row.fault, "checkpoints"), mend)]
+        self._gaps.pop("checkpoints", None)
+        if row is None:
+            return [Finding(Fault(cursor, "checkpoint_missing", "checkpoints"), mend)]
+        names = _state_faults(row, state, "checkpoint_digest_mismatch", "projection_digest")
+        return [Finding(Fault(cursor, name, f"checkpoints.{c}"), mend) for c, name in names.items()]
+
+    def _judge_head(self, cursor: int, state: _State) -> list[Finding]:
+        heads, mend = self._outline.heads, _put_state("put_head", cursor, state)
+        if isinstance(heads, Unreadable):
+            return [Finding(Fault(cursor, heads.fault, "head"), mend)]
+        if not heads:
+            return [Finding(Fault(cursor, "head_missing", "head"), mend)]
+        head = heads[0]
+        names = _state_faults(head, state, "head_digest_mismatch", "state_digest")
+        if head.cursor not in (cursor, None):
+            is_merely_old = not head.mistyped and digest_of(head.projection) == head.digest
+            names = {"cursor": "head_not_newest"} | ({} if is_merely_old else names)
+        faults = [Fault(cursor, name, f"head.{column}") for column, name in names.items()]
+        faults += [Fault(None, "stray_row", "head") for _ in heads[1:]]
+        return [Finding(fault, mend) for fault in faults]
+
+    def _in_gap(self, fault: Fault, mend: Mend | None) -> Finding:
+        kind = fault.name, mend is not None
+        continues, self._gaps[fault.place] = self._gaps.get(fault.place) == kind, kind
+        return Finding(fault, mend, continues)
+
+    def _skip_gap(self) -> None:
+        """A wild cursor can open a gap of any length, so go straight to the window of its end."""
+        newest = self._outline.newest
+        found = self._store.rows("audit/find_next", cursor=self.cursor)
+        if isinstance(found, Unreadable) or self._gaps["commits"][0] != "commit_missing":
+            size = self._store.pragma("page_count") * self._store.pragma("page_size")
+            end = newest if self.cursor > size // _SMALLEST_COMMIT_BYTES else self.cursor
+        else:
+            end = min(found[0][0] or newest, newest)
+        self.cursor = max(self.cursor, deltas.checkpoint_of(end) - 1)
+
+    def _seals(self, cursor: int, row: CommitRow, state: bytes) -> bool:
+        return self._scratch.seals(self._outline.identity or "", cursor, row, state)
+
+    def _link_to(self, cursor: int) -> bytes | None:
+        child = self._store.commit(cursor + 1) if cursor < self._outline.newest else None
+        return child.parent_state_digest if isinstance(child, CommitRow) else None
+
+    def _spare(self, cursor: int) -> CommitRow | None:
+        row = self._backup and self._backup.commit(cursor)
+        return row if isinstance(row, CommitRow) else None
+
+
+def _state_faults(row: StateRow, state: _State, name: str, digest_column: str) -> dict[str, str]:
+    truth = state.digest or row.digest
+    names = {}
+    if digest_of(row.projection) != truth:
+        names["projection"] = name
+    if row.digest != truth:
+        names[digest_column] = name
+    for column in row.mistyped.split():
+        names[column] = "stray_row" if column == "singleton" else "wrong_type"
+    return names
+
+
+def _put_state(query: str, cursor: int, state: _State) -> Mend | None:
+    parameters = {"cursor": cursor, "projection": state.text, "digest": state.digest}
+    return Mend(query, parameters) if state.is_proved else None
+
+
+def _delta_between(before: _State, after: _State) -> bytes | None:
+    if not (before.is_proved and after.is_proved):
+        return None
+    try:
+        operations = Projection(after.text).operations_from(Projection(before.text))
+        return canonical.encode(deltas.wrap(operations), -3)
+    except (ValueError, InvalidJson):
+        return None
+
+
+def _is_json(text: bytes | None) -> bool:
+    try:
+        canonical.decode(text or b"")
+    except ValueError:
+        return False
+    return True

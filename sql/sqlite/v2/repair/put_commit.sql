@@ -1,0 +1,18 @@
+-- Put a whole commit in its place, over whatever is there.
+-- Returns nothing. Runs on a copy, which is audited before it replaces the store.
+--   :cursor               the commit
+--   :operation_id         its operation
+--   :commit_digest        as stored, or as a backup has it; never recomputed
+--   :state_digest         of the state that the commit digest proves
+--   :parent_state_digest  likewise of the commit before, or NULL at cursor 1
+--   :delta                from that state to this one
+--   :events               as the commit digest proves them
+--   :receipts             likewise
+REPLACE INTO commits (
+    cursor, operation_id, commit_digest, state_digest, parent_state_digest, delta, events, receipts
+)
+VALUES (
+    :cursor, CAST(:operation_id AS TEXT), CAST(:commit_digest AS TEXT), CAST(:state_digest AS TEXT),
+    CAST(:parent_state_digest AS TEXT), CAST(:delta AS TEXT), CAST(:events AS TEXT),
+    CAST(:receipts AS TEXT)
+);

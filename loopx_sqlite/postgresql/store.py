@@ -188,19 +188,22 @@ class PostgresStore:
         if (store := self._store()) is None:
             return
         sealed: list[str | None] = [None]  # Empty after a window that could not be proved.
-        for first in range(1, store.head_cursor + 1, WINDOW):
+        first = 1
+        while first <= store.head_cursor:
             last = min(first + WINDOW - 1, store.head_cursor)
             try:
                 links = self._read_chain(store, first, last).links
             except StoreDamaged as damage:
                 sealed = []
                 yield from damage.faults
-                if damage.faults[0].name == "commit_missing" and not self.fingerprint(last + 1):
-                    break  # A head far past its history must not be walked to.
+                # A gap is one fault and one step, however far a damaged head puts its end.
+                found = self._server.read("find_next_cursor", store_id=store.store_id, after=last)
+                first = checkpoint_of(found[0][0]) if found[0][0] else store.head_cursor + 1
+                first = max(first, last + 1)
             else:
                 if sealed and sealed != [links[0].previous]:
                     yield Fault(first, "parent_mismatch", "commits.previous_digest")
-                sealed = [links[-1].seal]
+                sealed, first = [links[-1].seal], last + 1
             if progress:
                 progress(last, store.head_cursor)
         if sealed and sealed != [store.head_digest]:

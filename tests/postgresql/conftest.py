@@ -1,0 +1,1 @@
+from tests.support.stores import site  # noqa: F401

@@ -1,0 +1,80 @@
+"""What only a shared server has: tenants, one clock, and stores that retire."""
+
+import time
+
+import pytest
+
+from loopx_sqlite.contract.errors import StoreUnsupported
+from tests.support.stores import append, everything, grow, only, request
+
+pytestmark = only("postgresql")
+
+
+def test_tenants_may_use_the_same_goal_id(site):
+    ours, theirs = grow(site.open(), 2), grow(site.open(tenant_id="theirs"), 1)
+
+    assert (ours.head().cursor, theirs.head().cursor) == (2, 1)
+    assert theirs.receipt("op-2") is None
+
+
+def test_now_is_the_servers_clock_and_not_this_hosts(site, monkeypatch):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 600)
+
+    assert real() - 0.001 <= site.open().now() <= real() + 0.001
+
+
+def test_a_retired_store_refuses_a_host_that_had_it_open(site):
+    host = grow(site.open(), 2)
+    before = everything(host)
+    sent = request(3, before[0].revision)
+
+    assert site.open().retire("sqlite on build-1")
+
+    for call in host.head, host.create, host.scan, lambda: host.commit(sent):
+        with pytest.raises(StoreUnsupported, match=r"store_retired: .* sqlite on build-1"):
+            call()
+    archive = site.open(read_retired=True)
+    with pytest.raises(StoreUnsupported, match="store_retired"):
+        archive.commit(sent)
+    assert everything(archive) == before
+    assert host.retired_to() == "sqlite on build-1"
+    assert host.reinstate()
+    assert host.commit(sent).cursor == 3
+
+
+def test_retiring_stops_a_commit_that_has_already_read_the_head(site, monkeypatch):
+    host = grow(site.open(), 1)
+    write = host._server.write
+
+    def retire_then_write(*arguments, **parameters):
+        site.open().retire("elsewhere")
+        return write(*arguments, **parameters)
+
+    monkeypatch.setattr(host._server, "write", retire_then_write)
+    with pytest.raises(StoreUnsupported, match="store_retired"):
+        append(host, 2)
+    assert site.open(read_retired=True).head().cursor == 1
+
+
+def test_a_store_that_moved_on_since_it_was_copied_does_not_retire(site):
+    store = grow(site.open(), 2)
+
+    assert not store.retire("elsewhere", at_cursor=1)
+    assert store.retired_to() is None
+    assert store.retire("elsewhere", at_cursor=2)
+
+
+def test_a_goal_moves_back_beside_its_retired_copy(site):
+    store = grow(site.open(), 2)
+    old_host = site.open(identity=store.identity(), existing_only=True)
+    assert not store.set_aside()
+    store.retire("elsewhere")
+
+    assert store.set_aside()
+    with pytest.raises(StoreUnsupported, match="existing_authority_missing"):
+        old_host.head()
+    assert grow(store, 3).head().cursor == 3
+    with pytest.raises(StoreUnsupported, match="identity_mismatch"):
+        old_host.head()
+    assert site.server.sql("SELECT count(*) FROM loopx_sqlite.commits") == [(5,)]

@@ -1,0 +1,92 @@
+"""Planning a repair, and carrying it out with the Goal's writers held off."""
+
+import os
+import time
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from loopx_sqlite.contract.errors import Fault, InvalidInput
+from loopx_sqlite.dba.target import Target, file_target
+from loopx_sqlite.dba.verify import Expectation, Remedy, Verdict, verify_file
+from loopx_sqlite.goals.errors import command
+from loopx_sqlite.sqlite.audit import Progress
+from loopx_sqlite.sqlite.findings import Mend
+from loopx_sqlite.sqlite.repair import Mender
+
+
+class Repair(NamedTuple):
+    verdict: Verdict
+    """Of the store as it was."""
+    left: list[tuple[Fault, Remedy]]
+    """The faults that cannot be mended with what was given."""
+    kept: str | None
+    """If the store was changed, the copy of it as it was."""
+
+
+def repair(
+    target: Target,
+    backup: str | None = None,
+    *,
+    execute: bool = False,
+    partial: bool = False,
+    progress: Progress | None = None,
+) -> Repair:
+    """Mend every fault or none. With `partial`, mend those that can be and leave the rest."""
+    path = _sqlite_path(target)
+    backup = backup and _backup_path(backup)
+    with ExitStack() as stack:
+        if execute and target.goal:
+            authority = target.goal.authority
+            stack.enter_context(authority.lock)
+            authority.require_writable()
+            if authority.store_path() != path:
+                raise InvalidInput(
+                    "store_changed", "the Goal has just moved. Nothing was written. Try again."
+                )
+        mender = stack.enter_context(Mender(path)) if execute else None
+        expected = Expectation.of(target)
+        mends: list[Mend] = []
+        verdict = verify_file(path, expected, progress, backup, mends.append if execute else None)
+        possible = ("repair", "repair_from_backup") if backup else ("repair",)
+        left = [row for row in verdict.faults if row[1] not in possible]
+        if mender is None or len(left) == len(verdict.faults) or (left and not partial):
+            return Repair(verdict, left, None)
+
+        def judge(mended: str) -> list[Fault]:
+            after = verify_file(mended, expected, progress)
+            allowed = {fault.cursor for fault, _ in left}
+            return [
+                f for f, remedy in after.faults if remedy == "repair" or f.cursor not in allowed
+            ]
+
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        kept = f"{path}.before-repair-{stamp}-{os.urandom(2).hex()}"
+        mender.mend(mends, judge, kept, is_whole=not left)
+    return Repair(verdict, left, kept)
+
+
+def _sqlite_path(target: Target) -> str:
+    provider = target.store.provider
+    if provider == "sqlite" and target.path:
+        return target.path
+    goal_id = target.goal.goal_id if target.goal else "GOAL"
+    instead = (
+        "Recover the database with PostgreSQL's own tools, then run:"
+        + command("db verify", goal_id=goal_id)
+        if provider == "postgresql"
+        else "Put a backup in its place:"
+        + command("db restore", goal_id=goal_id, **{"from": "BACKUP"})
+    )
+    raise InvalidInput(
+        "sqlite_store_required",
+        f"only a SQLite store can be mended row by row, and this is a {provider} store. "
+        f"Nothing was written. {instead}",
+    )
+
+
+def _backup_path(backup: str) -> str:
+    source = file_target(backup)
+    with closing(source.store):
+        path = source.sqlite_path("--from")
+        source.store.identity()
+    return path

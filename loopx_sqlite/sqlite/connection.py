@@ -6,6 +6,7 @@ import weakref
 from _thread import RLock
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from errno import ENOENT
 from typing import Any
 
 import apsw
@@ -54,8 +55,12 @@ def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> ap
     connection = apsw.Connection(os.path.abspath(path), flags, vfs)
     try:
         configure(connection)
-    except BaseException:
+    except BaseException as error:
+        # The file itself opened, so this is about its WAL, and the system gave no other reason.
+        lacks_wal = isinstance(error, apsw.CantOpenError) and connection.system_errno in (0, ENOENT)
         connection.close(True)
+        if lacks_wal and os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
+            raise _no_wal(path, str(error), "provider_read_unavailable") from error
         raise
     return connection
 
@@ -148,7 +153,8 @@ class Database:
                 self.close()
                 raise
             except (apsw.Error, OSError, UnicodeDecodeError) as error:
-                self.close()
+                # Missing tables may mean that it is somebody else's database.
+                self.close(checkpoint=not isinstance(error, apsw.SQLError))
                 raise translate(error, self.path, write=write) from error
 
     def close(self, *, checkpoint: bool = True) -> None:

@@ -178,11 +178,15 @@ class SqliteStore:
         return Page(list(zip(entries, map(Projection, states), strict=False)), has_more)
 
     def _log(self, tx: Transaction, before: int, limit: int, mentions: str) -> list[Entry]:
-        self._proved.head(tx)
+        head = self._proved.head(tx)
+        # Counted, not looked up, so that a lost row is a fault rather than a shorter answer.
+        cursors: Iterable[int] = range(min(before - 1, head.cursor if head else 0), 0, -1)[:limit]
+        if needle := mentions.encode(errors="backslashreplace"):
+            found = tx.rows("find_mentions", before=before, limit=limit, mentions=needle)
+            cursors = [cursor for (cursor,) in found]
         entries: list[Entry] = []
         proved_from = _LAST_CURSOR
-        needle = mentions.encode(errors="backslashreplace")
-        for (cursor,) in tx.rows("find_mentions", before=before, limit=limit, mentions=needle):
+        for cursor in cursors:
             if cursor < proved_from:
                 proofs.prove_window(tx, cursor)
                 proved_from = checkpoint_of(cursor)

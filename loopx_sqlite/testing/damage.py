@@ -25,7 +25,7 @@ class Damage:
     `window`, only the `audit`, only its `goal` (selector, fence or witness), or `nothing`."""
     apply: Callable[[Path], None] = field(repr=False, compare=False)
     why_unseen: str | None = None
-    """Why no proof of the store alone can see it; None if one can."""
+    """Why no proof of the store alone is sure to see it; None if one is."""
 
 
 def landmarks(newest: int) -> list[int]:

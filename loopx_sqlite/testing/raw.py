@@ -30,7 +30,7 @@ def is_document(path: Path) -> bool:
 
 def overwrite(path: Path, offset: int, data: bytes) -> None:
     """Put `data` at `offset` in the file, after moving any WAL into it."""
-    checkpoint(path)
+    _prepare(path, offset)
     with _opened(path, apsw.SQLITE_OPEN_READWRITE) as file:
         for at in range(0, len(data), 65536):  # The most that the VFS writes at once.
             file.xWrite(data[at : at + 65536], offset + at)
@@ -38,15 +38,15 @@ def overwrite(path: Path, offset: int, data: bytes) -> None:
 
 def flip_byte(path: Path, offset: int, mask: int = 0xFF) -> None:
     """Invert the bits of `mask` in one byte of the file."""
-    checkpoint(path)
-    if offset < 0 or not (byte := read(path, offset, 1)):
+    _prepare(path, offset)
+    if not (byte := read(path, offset, 1)):
         raise cannot_damage(path, f"it has no byte at offset {offset}")
     overwrite(path, offset, bytes([byte[0] ^ mask]))
 
 
 def truncate(path: Path, size: int) -> None:
     """Cut the file to `size` bytes, after moving any WAL into it."""
-    checkpoint(path)
+    _prepare(path, size)
     os.truncate(path, size)
 
 
@@ -76,6 +76,13 @@ def cannot_damage(path: Path, reason: str) -> InvalidInput:
         f"cannot damage {path}: {reason}. Nothing was written. "
         "`damages(path)` lists what applies to a store.",
     )
+
+
+def _prepare(path: Path, offset: int) -> None:
+    _require_file(path)
+    if offset < 0:
+        raise cannot_damage(path, f"it has no byte at offset {offset}")
+    checkpoint(path)
 
 
 def _require_file(path: Path) -> None:

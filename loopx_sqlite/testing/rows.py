@@ -47,9 +47,8 @@ def read_cell(path: Path, table: str, column: str, cursor: int = 1) -> bytes:
         return connection.execute(sql, {"row": _row(table, cursor)}).get or b""
 
 
-def delete_row(path: Path, table: str, cursor: int = 1) -> None:
-    row = _row(table, cursor)
-    _edit(path, template(path, "delete_rows", table), False, first=row, last=row)
+def delete_row(path: Path, table: str, cursor: int = 1, *, update_index: bool = True) -> None:
+    _edit(path, template(path, "delete_row", table), not update_index, row=_row(table, cursor))
 
 
 def add_row(path: Path, table: str, key: int) -> None:

@@ -35,7 +35,7 @@ def damages(newest: int, cursors: list[int]) -> Iterator[Damage]:
         None,
         "goal",
         partial(stores.roll_back, cursor=0),
-        "a store without rows is a new store; only its Goal knows that it had commits",
+        "a store without rows reads as a new one; only its Goal is sure that it had commits",
     )
 
 
@@ -93,6 +93,14 @@ def _of_commit(cursor: int, newest: int) -> Iterator[Damage]:
         "commits",
         "load" if cursor == newest else "window",
         partial(_rename, cursor=cursor, update_index=False),
+    )
+    yield Damage(
+        f"commits@{cursor}:deleted_behind_index",
+        cursor,
+        "commits",
+        None,
+        "load" if cursor in (1, newest) else "window",
+        partial(rows.delete_row, table="commits", cursor=cursor, update_index=False),
     )
     if cursor == newest:
         yield Damage(

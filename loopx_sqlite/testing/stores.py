@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import apsw
@@ -13,7 +13,8 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.sqlite.connection import connect, translate
+from loopx_sqlite.sqlite.backup import copy_store
+from loopx_sqlite.sqlite.connection import translate
 from loopx_sqlite.sqlite.store import SqliteStore
 from loopx_sqlite.testing import raw, rows
 from loopx_sqlite.testing.raw import Path
@@ -138,15 +139,11 @@ def _roll_back_document(store: FileStore, cursor: int) -> None:
 
 
 def _back_up(source: str, destination: str) -> None:
-    _create(destination, b"")
-    try:
-        with closing(connect(source)) as old, closing(raw.connect(destination)) as new:
-            new.pragma("synchronous", "off")
-            with new.backup("main", old, "main") as backup:
-                backup.step()
-    except BaseException:
-        files.discard(destination)
-        raise
+    copy_store(source, destination)
+    # A backup stands alone, but this copy is to behave as the store does.
+    with closing(raw.connect(destination)) as connection, suppress(apsw.CorruptError):
+        connection.pragma("synchronous", "off")
+        connection.pragma("journal_mode", "wal")
 
 
 def _create(path: str, data: bytes) -> None:

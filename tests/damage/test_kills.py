@@ -4,7 +4,6 @@ import os
 import random
 import signal
 import time
-import traceback
 from collections import Counter
 from functools import partial
 from itertools import count
@@ -12,32 +11,8 @@ from itertools import count
 import pytest
 
 from loopx_sqlite import testing
+from tests.damage.children import finish, start
 from tests.damage.system_calls import intercepted
-
-
-def start(work):
-    """Run `work(acknowledge)` in a child. Returns its pid and the pipe of acknowledgements."""
-    reading, writing = os.pipe()
-    if pid := os.fork():
-        os.close(writing)
-        return pid, open(reading, "rb", buffering=0)
-    try:
-        with open(writing, "wb", buffering=0) as pipe:
-            work(lambda: pipe.write(b"."))
-        os._exit(0)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
-
-
-def finish(pid, pipe):
-    """Whether the child was killed, and how many renewals it had acknowledged."""
-    with pipe:
-        acknowledged = len(pipe.readall())
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    assert status in (0, -signal.SIGKILL)
-    return bool(status), acknowledged
 
 
 def die():

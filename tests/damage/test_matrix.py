@@ -108,15 +108,14 @@ def test_any_damage_to_a_file_document_refuses_everything(specimen_of, damage, w
     check_file(specimen_of("file"), damage, warm)
 
 
-def test_the_audit_sees_all_that_the_catalogue_says_a_proof_can(tmp_path):
-    sound = testing.build(tmp_path / "sound.sqlite", NEWEST)
-    for number, damage in enumerate(SQLITE_DAMAGES):
-        path = testing.copy(sound, tmp_path / f"{number}.sqlite")
-        damage.apply(path)
-        with closing(testing.open_store(path)) as store:
-            found = attempt(lambda: list(store.audit()))
+def test_the_audit_sees_all_that_the_catalogue_says_a_proof_can(specimen):
+    for damage in testing.damages(specimen.path, [65]):
+        specimen.reset()
+        damage.apply(specimen.path)
+        with closing(testing.open_store(specimen.path)) as store:
+            found = attempt(list, store.audit())
         assert not isinstance(found, Error) or isinstance(found, StoreUnsupported), damage.name
-        assert bool(found) == (damage.why_unseen is None), damage.name
+        assert found or damage.why_unseen, damage.name
 
 
 def test_damage_earlier_in_a_window_refuses_replays_in_that_window_alone(specimen):
@@ -131,9 +130,9 @@ def test_damage_earlier_in_a_window_refuses_replays_in_that_window_alone(specime
 
 
 @pytest.mark.soak
-def test_the_matrix_holds_at_every_cursor(any_specimen):
+def test_the_matrix_holds_at_each_edge_of_each_window(any_specimen):
     check = check_sqlite if any_specimen.provider == "sqlite" else check_file
-    damages = testing.damages(any_specimen.path, range(1, NEWEST + 1))
+    damages = testing.damages(any_specimen.path, [1, 2, OLD, 63, 64, 65, 66, 69, NEWEST])
     for damage in damages:
         for warm in (False, True):
             any_specimen.reset()

@@ -1,0 +1,165 @@
+"""Faults that users of other lease tools have met. A disk that fills is in test_faults.py."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import apsw
+import pytest
+
+from loopx_sqlite import Busy, Goal, StoreUnavailable, testing
+from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.store import Commit
+from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.sqlite import connection
+from tests.damage.children import finish, start
+from tests.damage.specimen import attempt
+
+
+@contextmanager
+def stalled_inside(context):
+    """A live process that has entered `context()`, and stays there. Yields its pid."""
+
+    def work(acknowledge):
+        with context():
+            acknowledge()
+            signal.pause()
+
+    pid, pipe = start(work)
+    try:
+        assert pipe.read(1)
+        yield pid
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        finish(pid, pipe)
+
+
+@pytest.mark.parametrize(
+    ("provider", "lock"), [("sqlite", "goal"), ("file", "goal"), ("file", "document")]
+)
+def test_a_stalled_lock_holder_is_named_and_left_alone(specimen_of, provider, lock, monkeypatch):
+    specimen = specimen_of(provider)
+    monkeypatch.setattr(Layout.maintenance_lock, "__defaults__", (0.05,))
+    monkeypatch.setattr("file_provider.store.LOCK_WAIT_SECONDS", 0.05)
+    goal, before = specimen.open(), testing.snapshot(specimen.path)
+    held = goal.authority.lock if lock == "goal" else FileLock(specimen.path, 1)
+
+    with stalled_inside(lambda: held) as pid:
+        with pytest.raises(Busy, match=f"process {pid} held"):
+            specimen.renew(goal)
+        assert f'"pid":{pid},' in Path(held.path).read_text()
+        assert testing.snapshot(specimen.path) == before
+        assert goal.inspect("todo_work").active
+
+    assert specimen.renew(goal).status == "applied"
+
+
+def test_a_busy_store_is_reported_as_busy_and_the_lease_is_kept(specimen, monkeypatch):
+    monkeypatch.setattr(connection, "BUSY_SECONDS", 0)
+    goal = specimen.open()
+
+    @contextmanager
+    def writing():
+        with closing(apsw.Connection(specimen.path)) as writer:
+            writer.execute("BEGIN IMMEDIATE")
+            yield
+
+    with stalled_inside(writing):
+        with pytest.raises(Busy, match="Nothing was written"):
+            specimen.renew(goal)
+        assert goal.inspect("todo_work").active
+
+    assert specimen.renew(goal).status == "applied"
+
+
+VISITOR = """
+import apsw, sys
+for line in sys.stdin:
+    visit = apsw.Connection(sys.argv[1])
+    print(visit.execute("SELECT cursor FROM head").get, flush=True)
+    visit.close()
+"""
+
+
+def test_a_process_that_opens_and_closes_the_store_sees_every_commit(specimen, tmp_path):
+    """If a feature dropped our locks, the visitor would think itself last, and delete the WAL."""
+    goal, path, wal = specimen.open(warm=True), specimen.path, f"{specimen.path}-wal"
+    call = specimen.project.call
+    features = {
+        "inspect": lambda: goal.inspect("todo_work"),
+        "history": goal.history,
+        "describe": goal.describe,
+        "audit": lambda: list(goal.authority.store().audit()),
+        "another Goal": lambda: specimen.open(warm=True).close(),
+        "command": lambda: call("task-lease list"),
+        "snapshot": lambda: testing.snapshot(path),
+        "copy": lambda: testing.copy(path, tmp_path / "copy"),
+        "damages": lambda: testing.damages(path),
+        "flip_byte": lambda: [testing.flip_byte(path, 2000) for _ in range(2)],
+    }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", VISITOR, path], **pipes) as visitor:
+        for version, (name, feature) in enumerate(features.items(), specimen.version):
+            cursor = specimen.renew(goal, version).cursor
+            feature()
+            print(file=visitor.stdin, flush=True)
+            assert int(visitor.stdout.readline()) == cursor, name
+            assert os.path.exists(wal), name
+
+
+@contextmanager
+def without_shared_memory():
+    """SQLite's own VFS for file systems that have no shared memory."""
+    default = apsw.vfs_names()[0]
+    apsw.set_default_vfs("unix-dotfile")
+    try:
+        yield
+    finally:
+        apsw.set_default_vfs(default)
+
+
+def test_where_wal_cannot_work_a_renewal_names_that_cause(specimen):
+    before = {path: path.read_bytes() for path in specimen.files()}
+
+    with without_shared_memory():
+        refusal = attempt(specimen.renew, specimen.open())
+
+    assert "WAL mode does not work" in refusal.message
+    assert {path: path.read_bytes() for path in specimen.files()} == before
+
+
+def test_where_wal_cannot_work_no_other_provider_is_made_instead(tmp_path):
+    with without_shared_memory(), pytest.raises(StoreUnavailable, match="WAL mode does not work"):
+        Goal.create("example-goal", tmp_path / "registry.json", tmp_path / "root")
+
+    assert [path for path in tmp_path.rglob("authority-*") if path.is_file()] == []
+
+
+@pytest.mark.parametrize(
+    ("commits", "size"), [(100, 200_000), pytest.param(3000, 100, marks=pytest.mark.soak)]
+)
+def test_commits_go_on_behind_a_long_reader_and_the_wal_shrinks_afterwards(tmp_path, commits, size):
+    path = testing.build(tmp_path / "store.sqlite", 1)
+
+    def commit(number):
+        basis, events = store.head().revision, [{"padding": "x" * size}]
+        request = Commit(
+            expected_revision=basis, operation_id=f"n-{number}", projection={}, events=events
+        )
+        assert store.commit(request).cursor == number
+
+    with closing(testing.open_store(path)) as store, closing(apsw.Connection(path)) as reader:
+        with reader:
+            assert reader.execute("SELECT cursor FROM head").get == 1
+            for number in range(2, commits + 2):
+                commit(number)
+            assert reader.execute("SELECT cursor FROM head").get == 1
+        assert os.path.getsize(f"{path}-wal") > 16 << 20
+
+        commit(commits + 2)
+        commit(commits + 3)
+
+        assert os.path.getsize(f"{path}-wal") <= 8 << 20

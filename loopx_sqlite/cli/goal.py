@@ -22,11 +22,16 @@ _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fall
     help="What stores the Goal.",
 )
 @click.option("--agent", "agents", multiple=True, help="An agent to register. Repeatable.")
+@click.option("--tenant-id", help="Whose Goal it is on PostgreSQL.  [default: default]")
+@click.option("--join", is_flag=True, help="Refuse unless the Goal is on PostgreSQL already.")
 @format_option
-def init_command(goal_id: str, provider: str, agents: tuple[str, ...]) -> None:
+def init_command(
+    goal_id: str, provider: str, agents: tuple[str, ...], tenant_id: str | None, join: bool
+) -> None:
     """Create a Goal, and the registry if there is none.
 
-    Never overwrites a Goal. If it is cut short, run it again.
+    Never overwrites a Goal. If it is cut short, run it again. PostgreSQL is reached through
+    $LOOPX_POSTGRES_DSN; if another host has created the Goal there, this host joins it.
 
     \b
     Example:
@@ -39,6 +44,8 @@ def init_command(goal_id: str, provider: str, agents: tuple[str, ...]) -> None:
         agents=agents,
         registry=chosen.registry,
         runtime_root=chosen.runtime_root,
+        tenant_id=tenant_id,
+        join=join,
     )
     with open_goal(goal_id) as goal:
         _respond({"created": created, **goal.describe()})

@@ -1,13 +1,14 @@
 """Finds a Goal's store through its fence and selector, and keeps it open between calls."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.goals import fence, names, selector
-from loopx_sqlite.goals.errors import GoalUnavailable, command
+from loopx_sqlite.goals.errors import GoalUnavailable, command, restore_command
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.goals.witness import WitnessedStore
@@ -21,7 +22,7 @@ class _Selection:
         self.text = text
         self.identity: str | None = chosen.get("store_identity")
         self.store, self.path = selector.provider_store(
-            layout, chosen.get("provider", "file"), self.identity
+            layout, chosen.get("provider", "file"), self.identity, chosen.get("tenant_id", "")
         )
         self.opened = False
 
@@ -70,7 +71,8 @@ class Authority:
             raise GoalUnavailable(
                 "canonical_authority_required",
                 f"the Goal has a store, but its fence {layout.fence} is gone. Nothing was written. "
-                "Put the fence back from a backup; until then its leases cannot be trusted.",
+                "Until it is put back, the leases cannot be trusted. To raise a new fence, ending "
+                "every lease:" + restore_command(layout.goal_id),
                 recovery=fence.REPAIR,
             )
         if text != self._valid_fence:
@@ -122,6 +124,19 @@ class Authority:
         """Epoch seconds, by the clock of the store that was last selected."""
         return selector.clock_of((self._selection or self._select()).store)()
 
+    def is_shared(self) -> bool:
+        """Whether other hosts, with registries and locks of their own, use the selected store."""
+        return (self._selection or self._select()).path is None
+
+    def turn(self) -> AbstractContextManager[None]:
+        """A place in the queue of a shared store's writers, which no lock file can order."""
+        return getattr((self._selection or self._select()).store, "turn", nullcontext)()
+
+    def was_replaced(self) -> bool:
+        """Whether the selector is no longer the one that the last call went by."""
+        selection = self._selection
+        return selection is None or selection.text != selector.read_text(self.layout)
+
     def evidence(self) -> JsonObject:
         """Where an answer came from, in the words of a JSON response."""
         selection = self._selection
@@ -163,6 +178,6 @@ class Authority:
             if selection.path:
                 selector.require_file(self.layout, selection.path)
             if not selection.opened:
-                selector.require_identity(selection.store)
+                selector.require_identity(self.layout, selection.store)
         selection.opened = True
         return selection

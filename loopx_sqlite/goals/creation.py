@@ -2,18 +2,19 @@
 
 The registry entry names the creation, and the fence says whether it finished. Each step checks
 what an earlier attempt left, so after a crash the same call carries on from there.
+On PostgreSQL another host may have made the store already, and then this host joins it.
 """
 
 import os
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.goals import fence, names, registry_edit, selector
+from loopx_sqlite.contract.store import Commit, Store
+from loopx_sqlite.goals import fence, names, registry_edit, selector, witness
 from loopx_sqlite.goals.authority import Authority
-from loopx_sqlite.goals.errors import Refused, command
+from loopx_sqlite.goals.errors import GoalUnavailable, Refused, command
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.goals.state import first_projection
@@ -30,34 +31,77 @@ def create_goal(
     agents: Sequence[str] = (),
     registry: Path | None = None,
     runtime_root: Path | None = None,
+    tenant_id: str | None = None,
+    join: bool = False,
 ) -> bool:
-    """Returns False if this very Goal was there already. Any other in its place is refused."""
+    """Returns False if this very Goal was there already. Any other in its place is refused.
+
+    With `join`, the Goal must be on the PostgreSQL server already.
+    """
     goal_id = names.goal_id(goal_id)
     agents = names.agent_list(agents)
-    if provider not in selector.PROVIDERS:
-        raise names.invalid("invalid_provider", "provider", provider, "sqlite, file or postgresql")
+    tenant = selector.tenant(provider, tenant_id)
+    if join and not tenant:
+        raise names.invalid("invalid_provider", "provider", provider, "postgresql to join a Goal")
     found = Registry.find(registry, runtime_root, fall_back=False)
     root = os.fspath(runtime_root or PROJECT_RUNTIME_ROOT)
     if found.text is None:
         found = Registry(found.path, None, root)
     layout = Layout(found.runtime_root, goal_id)
-    store, _ = selector.provider_store(layout, provider)
+    store, _ = selector.provider_store(layout, provider, **tenant)
 
-    with closing(store), layout.maintenance_lock():
+    with ExitStack() as stack:
+        stack.callback(store.close)
+        # The server is asked first, so that nothing is written here if it cannot serve.
+        if tenant and store.head() is None and join:
+            raise _nothing_to_join(goal_id, tenant["tenant_id"])
+        stack.enter_context(layout.maintenance_lock())
+        if join and _has_lost_its_store(found, layout, tenant):
+            registry_edit.add_agents(found, goal_id, agents)
+            _select(layout, store, tenant)
+            return False
         with registry_edit.editing(found) as draft:
             if draft.text is None:
                 draft.document |= {"schema_version": "0.1", "common_runtime_root": root}
             entry = draft.entry(goal_id) or _register(draft, layout, provider, agents)
-            if _is_finished(draft, layout, provider, agents):
+            if _is_finished(draft, layout, provider, agents, tenant):
                 return False
         creation = _creation(draft, entry)
         fence_id = f"new-goal:{creation['creation_operation_id']}"
         fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=False)
         if selector.read(layout) is None:
-            selector.write(layout, provider, store.create())
-        _commit_first(layout, provider, entry, creation)
+            _select(layout, store, tenant)
+        created = _commit_first(layout, provider, entry, creation, tenant)
         fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=True)
-    return True
+    return created
+
+
+def creation_fields(registry: Registry, goal_id: str) -> JsonObject:
+    """What a new-Goal fence says of the creation that the registry names."""
+    return _creation(registry, {"creation_operation_id": "unknown"} | registry.require(goal_id))
+
+
+def _select(layout: Layout, store: Store, tenant: dict[str, str]) -> None:
+    identity = store.create()
+    selector.write(layout, store.provider, identity, **tenant)
+    if (head := store.head()) and not witness.read(layout.witness(identity)):
+        witness.write(layout.witness(identity), head.cursor, head.fingerprint)
+
+
+def _has_lost_its_store(registry: Registry, layout: Layout, tenant: dict[str, str]) -> bool:
+    """Whether this host has the Goal, and no store for it but the one on the server."""
+    if not (registry.entry(layout.goal_id) and fence.read(layout)):
+        return False
+    try:
+        selected = selector.read(layout)
+    except GoalUnavailable as error:
+        if error.code == selector.UNFINISHED:
+            raise
+        selected = None
+    if selected:
+        return selected.get("tenant_id") == tenant["tenant_id"]
+    paths = (selector.provider_store(layout, local)[1] for local in ("sqlite", "file"))
+    return not any(path and os.path.lexists(path) for path in paths)
 
 
 def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[str]) -> JsonObject:
@@ -87,7 +131,9 @@ def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[s
     return entry
 
 
-def _is_finished(registry: Registry, layout: Layout, provider: str, agents: Sequence[str]) -> bool:
+def _is_finished(
+    registry: Registry, layout: Layout, provider: str, agents: Sequence[str], tenant: dict[str, str]
+) -> bool:
     """Refuses a Goal that is neither this one nor an unfinished attempt at it."""
     goal_id = layout.goal_id
     entry, raised, selected = registry.require(goal_id), fence.read(layout), selector.read(layout)
@@ -96,6 +142,8 @@ def _is_finished(registry: Registry, layout: Layout, provider: str, agents: Sequ
         raise _exists(layout, f"{registry.path} lists it")
     if (actual := (selected or target).get("provider")) != provider:
         raise _exists(layout, f"its provider is {actual}")
+    if selected and not tenant.items() <= selected.items():
+        raise _exists(layout, f"its tenant is {selected['tenant_id']}")
     if missing := [name for name in agents if name not in registry.agents(goal_id)]:
         raise _exists(layout, f"it lacks the agent {missing[0]}, which `goal add-agent` adds")
     if raised is None:
@@ -130,10 +178,14 @@ def _creation(registry: Registry, entry: JsonObject) -> JsonObject:
     }
 
 
-def _commit_first(layout: Layout, provider: str, entry: JsonObject, creation: JsonObject) -> None:
+def _commit_first(
+    layout: Layout, provider: str, entry: JsonObject, creation: JsonObject, tenant: dict[str, str]
+) -> bool:
+    """Returns False if another host's came first."""
     identity = (selector.read(layout) or {})["store_identity"]
     # Until its first commit, a File store is only an identity.
-    raw, _ = selector.provider_store(layout, provider, None if provider == "file" else identity)
+    existing = None if provider == "file" else identity
+    raw, _ = selector.provider_store(layout, provider, existing, **tenant)
     record = {
         "operation_id": creation["creation_operation_id"],
         "goal_id": layout.goal_id,
@@ -151,8 +203,18 @@ def _commit_first(layout: Layout, provider: str, entry: JsonObject, creation: Js
     with closing(WitnessedStore(raw, layout.witness(identity))) as store:
         if store.head() is None:
             store.commit(first)
-        if store.receipt(first.operation_id) is None:
-            raise _exists(layout, "its store holds another history")
+        ours = store.receipt(first.operation_id) is not None
+    if not (ours or tenant):
+        raise _exists(layout, "its store holds another history")
+    return ours
+
+
+def _nothing_to_join(goal_id: str, tenant_id: str) -> Refused:
+    return Refused(
+        "goal_not_found",
+        f"the tenant {tenant_id} of this database has no Goal {goal_id!r} to join. Nothing was "
+        "written. Check LOOPX_POSTGRES_DSN, the tenant and the Goal id, or leave out --join.",
+    )
 
 
 def _exists(layout: Layout, reason: str) -> Refused:

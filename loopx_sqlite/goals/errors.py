@@ -29,3 +29,12 @@ def command(words: str, **options: object) -> str:
         f" --{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in options.items()
     )
     return f"\n  loopx-sqlite {words}{''.join(flags)}"
+
+
+def restore_command(goal_id: str, source: str = "current") -> str:
+    return command("db restore", goal_id=goal_id, **{"from": source}) + " --execute"
+
+
+def join_command(goal_id: str, tenant_id: str) -> str:
+    options = {"goal_id": goal_id, "provider": "postgresql", "tenant_id": tenant_id}
+    return command("goal init", **options) + " --join"

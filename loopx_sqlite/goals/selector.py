@@ -7,19 +7,25 @@ from typing import Any
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import Busy, Error, InvalidJson, StoreDamaged
-from loopx_sqlite.contract.store import Store
-from loopx_sqlite.goals.errors import GoalUnavailable, command
+from loopx_sqlite.contract.errors import Busy, Error, InvalidInput, InvalidJson, StoreDamaged
+from loopx_sqlite.contract.store import Store, is_identifier
+from loopx_sqlite.goals.errors import GoalUnavailable, join_command, restore_command
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.goals.names import is_hex
+from loopx_sqlite.goals.names import invalid, is_hex
 from loopx_sqlite.goals.times import Clock
 
 PROVIDERS = ("sqlite", "file", "postgresql")
 STORE_MISSING = "local_authority_provider_missing"
+UNAVAILABLE = "local_authority_provider_unavailable"
+DEFAULT_TENANT = "default"
+REPLACING = "loopx_sqlite_authority_replacement_v1"
+"""The `schema_version` of what stands in for the selector while a move or a restore switches."""
+UNFINISHED = "authority_replacement_unfinished"
 
 _SCHEMA_VERSION = "loopx_local_authority_provider_v0"
 _KEYS = {"schema_version", "provider", "goal_id", "store_identity"}
 _MISMATCH = "local_authority_provider_identity_mismatch"
+_PUNCTUATION = str.maketrans("", "", "_.-")
 
 
 def read(layout: Layout) -> JsonObject | None:
@@ -41,6 +47,12 @@ def parse(layout: Layout, text: bytes) -> JsonObject:
     except InvalidJson as error:
         raise _unusable(layout, "invalid", f"is not JSON: {error.message}") from None
     if not _is_selector(selector, layout.goal_id):
+        if isinstance(selector, dict) and selector.get("schema_version") == REPLACING:
+            raise GoalUnavailable(
+                UNFINISHED,
+                "a move or a restore of this Goal has not finished. Nothing was written, and "
+                f"nothing is lost. Unless it is still running, finish it:{selector.get('command')}",
+            )
         raise _unusable(layout, "invalid", "does not name a provider and a store for this Goal")
     return selector
 
@@ -58,7 +70,7 @@ def write(layout: Layout, provider: str, store_identity: str, **fields: str) -> 
 
 
 def provider_store(
-    layout: Layout, provider: str, identity: str | None = None
+    layout: Layout, provider: str, identity: str | None = None, tenant_id: str = DEFAULT_TENANT
 ) -> tuple[Store, str | None]:
     """The Goal's store on `provider`, and its file if it is one. Does no I/O.
 
@@ -75,10 +87,36 @@ def provider_store(
 
         path = store_path(directory, goal_id)
         return FileStore(path, goal_id, identity=identity, existing_only=exists), path
-    raise GoalUnavailable(
-        "local_authority_provider_unavailable",
-        f"the provider {provider} is not available. Nothing was written, and no other was tried.",
+    from loopx_sqlite.postgresql.store import PostgresStore
+
+    store = PostgresStore(
+        dsn(), goal_id, tenant_id=tenant_id, identity=identity, existing_only=exists
     )
+    return store, None
+
+
+def dsn() -> str:
+    """Read when needed and never stored, since it may hold a password."""
+    return os.environ.get("LOOPX_POSTGRES_DSN", "")
+
+
+def tenant(provider: str, tenant_id: str | None) -> dict[str, str]:
+    """What a selector of `provider` says of its tenant."""
+    if provider not in PROVIDERS:
+        raise invalid("invalid_provider", "provider", provider, "sqlite, file or postgresql")
+    if provider != "postgresql":
+        if tenant_id is not None:
+            raise invalid("invalid_tenant_id", "tenant id", tenant_id, "one only for postgresql")
+        return {}
+    name = DEFAULT_TENANT if tenant_id is None else tenant_id
+    # Without : = or @, a connection string given here by mistake is neither stored nor echoed.
+    if not (0 < len(name) <= 80 and name.isascii() and name.translate(_PUNCTUATION).isalnum()):
+        raise InvalidInput(
+            "invalid_tenant_id",
+            "the tenant id is not valid. Nothing was written. "
+            "Give 1 to 80 letters, digits or any of _.-",
+        )
+    return {"tenant_id": name}
 
 
 def clock_of(store: Store) -> Clock:
@@ -101,23 +139,34 @@ def require_file(layout: Layout, path: str) -> None:
         raise GoalUnavailable(
             STORE_MISSING,
             f"the Goal's store {path} is missing or empty, and is never created again. Nothing "
-            "was written. Put it back from a backup:"
-            + command("db restore", goal_id=layout.goal_id, **{"from": "FILE"}),
+            f"was written. {from_backup(layout.goal_id)}",
         )
 
 
-def require_identity(store: Store) -> None:
+def from_backup(goal_id: str) -> str:
+    """The ways forward for a Goal of whose store nothing is left."""
+    return (
+        f"Restore a backup:{restore_command(goal_id, 'FILE')}\n"
+        f"Without one, start again with no Todos:{restore_command(goal_id, 'empty')}"
+    )
+
+
+def require_identity(layout: Layout, store: Store) -> None:
     """Open a selected store, so that the wrong one, or none, is told apart from a damaged one."""
     try:
         store.identity()
     except Error as error:
         store.close()
-        if error.code == _MISMATCH or isinstance(error, Busy):
+        if error.code in (_MISMATCH, UNAVAILABLE, "store_retired") or isinstance(error, Busy):
             raise
+        if error.code == "existing_authority_missing":
+            message = f"{error.message} {from_backup(layout.goal_id)}"
+            raise GoalUnavailable(STORE_MISSING, message) from error
         faults = error.facts if isinstance(error, StoreDamaged) else {}
+        last_resort = "" if error.status == "unavailable" else _last_resort(layout)
         raise GoalUnavailable(
             "local_authority_provider_open_failed",
-            error.message,
+            error.message + last_resort,
             provider_reason_code=error.code,
             **faults,
         ) from error
@@ -132,13 +181,24 @@ def _is_selector(selector: Any, goal_id: str) -> bool:
         and selector["schema_version"] == _SCHEMA_VERSION
         and selector["goal_id"] == goal_id
         and prefix == provider
+        and (provider != "postgresql" or is_identifier(selector["tenant_id"]))
         and is_hex(digits, 32)
     )
 
 
+def _last_resort(layout: Layout) -> str:
+    return "\nFailing that, go on from what is left, ending every lease:" + restore_command(
+        layout.goal_id
+    )
+
+
 def _unusable(layout: Layout, kind: str, reason: str) -> GoalUnavailable:
+    if os.path.exists(layout.sqlite_store):
+        rejoin = ""
+    else:
+        rejoin = "\nOr, if the Goal is on PostgreSQL:" + join_command(layout.goal_id, "TENANT")
     return GoalUnavailable(
         f"local_authority_selector_{kind}",
         f"the provider selector {layout.selector} {reason}. Nothing was written, and no other "
-        "provider was tried. Put it back from a backup.",
+        f"provider was tried. Put it back.{_last_resort(layout)}{rejoin}",
     )

@@ -11,9 +11,9 @@ from contextlib import suppress
 from hashlib import sha256
 
 from loopx_sqlite.contract import files
-from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.contract.errors import Error, Fault
 from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Head, Page, Store
-from loopx_sqlite.goals.errors import StoreRolledBack
+from loopx_sqlite.goals.errors import StoreRolledBack, restore_command
 
 
 def read(path: str) -> tuple[int, str] | None:
@@ -71,6 +71,16 @@ class WitnessedStore:
                 write(self.witness_path, outcome.cursor, outcome.fingerprint)
         return outcome
 
+    def acknowledge(self, cursor: int) -> None:
+        """Witness a commit that is being reported from its receipt. Hold the maintenance lock.
+
+        Its own writer may never have got that far, and once reported it must not vanish unseen.
+        """
+        with suppress(OSError, Error):
+            witnessed, _ = read(self.witness_path) or (0, "")
+            if cursor > witnessed and (fingerprint := self.raw.fingerprint(cursor)):
+                write(self.witness_path, cursor, fingerprint)
+
     def receipt(self, operation_id: str) -> Entry | None:
         """Unchecked: callers read the head first, and the store itself proves the receipt."""
         return self.raw.receipt(operation_id)
@@ -118,8 +128,8 @@ class WitnessedStore:
             "store_rolled_back",
             f"the Goal's store has been rolled back: {reason}. It may show leases that have since "
             "been released. Nothing was written. Put the newest copy back, with its -wal file if "
-            "it has one. To accept the loss instead, stop every agent and delete the witness "
-            f"{self.witness_path}.",
+            "it has one. To accept the loss instead, ending every lease:"
+            + restore_command(getattr(self.raw, "goal_id", "GOAL")),
             witness_cursor=str(cursor),
             current_cursor=str(at) if head else None,
         )

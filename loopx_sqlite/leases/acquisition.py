@@ -30,6 +30,8 @@ def decide(facts: Facts, request: Request) -> Decision:
         require(facts, request, _spent_key(request))
 
     version, epoch = (current.version, current.lease_epoch) if current else (0, 0)
+    if type(floor := facts.member("lease_epoch_floor")) is int:
+        epoch = max(epoch, floor)  # Set by a restore: this Todo's id may have been in lost commits.
     record = {
         "schema_version": "task_lease_v0",
         "goal_id": facts.goal_id,

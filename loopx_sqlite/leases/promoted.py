@@ -5,15 +5,16 @@ from collections.abc import Callable
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Busy, Error, StoreDamaged, StoreUnavailable
 from loopx_sqlite.contract.store import Commit, Head
-from loopx_sqlite.goals import fence
+from loopx_sqlite.goals import fence, selector
 from loopx_sqlite.goals.authority import Authority
-from loopx_sqlite.goals.errors import GoalUnavailable, command
+from loopx_sqlite.goals.errors import GoalUnavailable, command, restore_command
 from loopx_sqlite.goals.read_model import BadState
 from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.state import State
 from loopx_sqlite.goals.times import Clock
+from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import receipts, rules
-from loopx_sqlite.leases.facts import Decision, Facts
+from loopx_sqlite.leases.facts import Decision, Facts, Obstacle
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.receipts import Operation, Settled
 from loopx_sqlite.leases.request import Request
@@ -24,6 +25,25 @@ _READ_CODES = ("local_authority_snapshot_unavailable", "local_authority_snapshot
 _ACQUIRE_CODES = ("canonical_lease_authority_unavailable", "invalid_canonical_acquire_state")
 _CHANGE_CODES = ("canonical_lease_failed", "invalid_canonical_lifecycle_state")
 _DECISION_ATTEMPTS = 3
+_FROM_HISTORY = ("replayed", "recovered")
+
+
+class _SharedFacts(Facts):
+    """Each host registers its own agents, so a holder that is unknown here is still a holder."""
+
+    __slots__ = ()
+
+    def is_effective(self, lease: Lease) -> bool:
+        return self._on_its_host(lease).is_effective(lease)
+
+    def constraint(self, lease: Lease | None) -> Obstacle | None:
+        return self._on_its_host(lease).constraint(lease) if lease else super().constraint(None)
+
+    def _on_its_host(self, lease: Lease) -> Facts:
+        agents = [lease.owner]
+        return Facts(
+            self.goal_id, self.mode, self.todos, self.leases, agents, self.now, self.member
+        )
 
 
 class PromotedGoal:
@@ -41,12 +61,25 @@ class PromotedGoal:
     def read(self) -> tuple[Facts, JsonObject]:
         """The Goal now, without a lock; and the response keys that say where it was read."""
         try:
+            return self._read_facts()
+        except Error as error:
+            if error.code != selector.UNFINISHED and not self._met_a_switch(error):
+                raise
+        with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
+            return self._read_facts()
+
+    def _met_a_switch(self, error: Error) -> bool:
+        return error.facts.get("source_authority") is not None and self.authority.was_replaced()
+
+    def _read_facts(self) -> tuple[Facts, JsonObject]:
+        try:
             self.authority.fence_text()
             store = self.authority.store()
             try:
                 head = self._require_head(store.head(), _READ_CODES)
             except (StoreDamaged, StoreUnavailable) as error:
-                _rename(error, _READ_CODES[0])
+                if error.code != selector.UNAVAILABLE:
+                    _rename(error, _READ_CODES[0])
                 raise
             agents = self._registry().agents(self._goal_id)
             facts = self._facts(self._read(head), agents)
@@ -115,7 +148,12 @@ class PromotedGoal:
             with authority.lock:
                 authority.require_writable()
                 fence_text = authority.fence_text()
-                return receipts.execute(authority.store(), operation, plan)
+                store = authority.store()
+                with authority.turn():
+                    settled = receipts.execute(store, operation, plan)
+                if settled.status in _FROM_HISTORY and isinstance(store, WitnessedStore):
+                    store.acknowledge(settled.entry.cursor)
+                return settled
         except BadState as error:
             raise self._bad_state(error, codes) from None
         except Error as error:
@@ -188,15 +226,17 @@ class PromotedGoal:
     def _facts(self, state: State, agents: list[str]) -> Facts:
         now = (self._clock or self.authority.now)()
         member = state.projection.member
-        return Facts(self._goal_id, state.mode, state.todos, state.leases, agents, now, member)
+        kind = _SharedFacts if self.authority.is_shared() else Facts
+        return kind(self._goal_id, state.mode, state.todos, state.leases, agents, now, member)
 
     def _require_head(self, head: Head | None, codes: tuple[str, str]) -> Head:
         if head is None:
             error = GoalUnavailable(
                 codes[0],
                 "the Goal has a fence, but its store has no commit. Nothing was written. If "
-                "`goal init` or `goal promote` was cut short, run it again; otherwise put the "
-                "store back from a backup.",
+                "`goal init` or `goal promote` was cut short, run it again. If the Goal is on "
+                "PostgreSQL, `goal init --provider postgresql --join` selects it again. Otherwise "
+                f"its store is lost. {selector.from_backup(self._goal_id)}",
             )
             error.status = "missing"
             raise error
@@ -206,7 +246,8 @@ class PromotedGoal:
         return GoalUnavailable(
             codes[1],
             f"the store's newest commit is not a valid Goal: {error}. Nothing was written. "
-            "See what wrote it:" + command("db log", goal_id=self._goal_id),
+            f"See what wrote it:{command('db log', goal_id=self._goal_id)}\n"
+            f"Or go back to a backup:{restore_command(self._goal_id, 'FILE')}",
             **self.authority.evidence(),
         )
 

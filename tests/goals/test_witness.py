@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import apsw
 import pytest
@@ -86,9 +85,12 @@ def test_damage_to_the_witnessed_commit_is_reported_as_damage(project):
         project.goal.inspect("todo_work")
 
 
-def test_the_refusal_names_the_witness_whose_removal_accepts_the_loss(project):
-    rolled_back(project)
-    with refusal("store_rolled_back") as raised:
-        project.renew(1)
-    Path(raised.value.message.rpartition("witness ")[2].removesuffix(".")).unlink()
-    assert project.renew(1).status == "applied"
+def test_a_commit_is_witnessed_once_its_receipt_has_been_reported(any_project):
+    project = any_project
+    project.acquire()
+    before = witness_of(project).read_bytes()
+    project.renew(1)
+    after = witness_of(project).read_bytes()
+    witness_of(project).write_bytes(before)  # As if the writer had died just after its commit.
+    assert project.renew(1).status == "replayed"
+    assert witness_of(project).read_bytes() == after

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from loopx_sqlite.contract.errors import StoreUnsupported
+from tests.support.postgres import PASSWORD
 from tests.support.stores import append, everything, grow, only, request
 
 pytestmark = only("postgresql")
@@ -78,3 +79,18 @@ def test_a_goal_moves_back_beside_its_retired_copy(site):
     with pytest.raises(StoreUnsupported, match="identity_mismatch"):
         old_host.head()
     assert site.server.sql("SELECT count(*) FROM loopx_sqlite.commits") == [(5,)]
+
+
+def test_a_role_with_only_the_documented_rights_can_add_and_use_a_goal(site):
+    site.open("first-goal").create()
+    with site.server.admin() as admin:
+        admin.execute(f"CREATE ROLE worker LOGIN PASSWORD '{PASSWORD}'")
+    site.server.sql(
+        "GRANT USAGE ON SCHEMA loopx_sqlite TO worker;"
+        "GRANT SELECT, INSERT ON loopx_sqlite.stores, loopx_sqlite.commits TO worker;"
+        "GRANT UPDATE ON loopx_sqlite.stores TO worker"
+    )
+    store = grow(site.open(dsn=site.server.dsn.replace("agent:", "worker:")), 2)
+
+    assert append(store, 3)[1].cursor == 3
+    assert list(store.audit()) == []

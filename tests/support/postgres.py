@@ -60,7 +60,7 @@ class PostgresServer:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.start()
-        with self._admin() as admin:
+        with self.admin() as admin:
             admin.execute(f"CREATE ROLE agent LOGIN PASSWORD '{PASSWORD}'")
             admin.execute("CREATE DATABASE goals OWNER agent")
 
@@ -73,7 +73,7 @@ class PostgresServer:
             # Just after a kill, the old backends can hold the directory for a moment.
             if self._process is None or self._process.poll() is not None:
                 self._launch()
-            with suppress(psycopg.OperationalError), self._admin():
+            with suppress(psycopg.OperationalError), self.admin():
                 return
             time.sleep(0.03)
         with open(os.path.join(self._directory, "log")) as log:
@@ -119,7 +119,8 @@ class PostgresServer:
                 **self._as_user,
             )
 
-    def _admin(self):
+    def admin(self):
+        """A superuser's connection."""
         import psycopg
 
         where = {"host": self._directory, "port": self.port, "dbname": "postgres"}

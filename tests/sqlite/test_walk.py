@@ -82,6 +82,15 @@ def test_a_new_key_takes_its_canonical_place_whatever_its_siblings():
         assert texts(store) == [canonical.encode(state) for state in states]
 
 
+def test_a_top_level_scalar_keeps_its_spelling_when_a_later_member_changes():
+    scalars = [*strategies.AWKWARD_NUMBERS, *strategies.AWKWARD_TEXTS, 2**63 + 192, True, None]
+    members = {f"a{index}": scalar for index, scalar in enumerate(scalars)}
+    states = [{**members, "z": index} for index in range(2)]
+
+    with store_of(states) as store:
+        assert texts(store) == [canonical.encode(state) for state in states]
+
+
 @pytest.mark.parametrize("insert", [[], [1e-7], ["\\/<", None], [[1], {"a": "\ud800"}, True]])
 def test_a_splice_works_on_every_range(insert):
     items = [0.5, "/", [2]]

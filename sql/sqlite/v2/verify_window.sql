@@ -88,10 +88,10 @@ origin AS NOT MATERIALIZED (
 
 members AS MATERIALIZED (
     SELECT rank, CAST(concat('{', json_quote(key), ':', CASE
-        WHEN type IN ('array', 'object', 'integer') THEN value
+        WHEN type IN ('array', 'object') OR (type, typeof(value)) = ('integer', 'integer') THEN value
         WHEN type IN ('true', 'false', 'null') THEN type
         WHEN type = 'text' AND NOT instr(CAST(value AS BLOB), x'ED') THEN json_quote(value)
-        ELSE json -> fullkey  -- Exact for floats and lone surrogates too, but a search each time.
+        ELSE json -> fullkey  -- Exact for any number and for lone surrogates, but a search each time.
     END, '}') AS BLOB) AS object
     FROM (
         SELECT member.*, member.json,

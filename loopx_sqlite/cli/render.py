@@ -50,13 +50,14 @@ def joined(scopes: object) -> str:
 
 
 def _history_note(payload: JsonObject) -> str:
+    origin = f"cursor {payload['cursor']}" if "cursor" in payload else "its receipt file"
     note = (
-        f"This is history: the original result of this request, from cursor {payload['cursor']}.\n"
+        f"This is history: the original result of this request, from {origin}.\n"
         "It was not carried out again, and does not show who holds the lease now."
     )
     if not (lease := payload.get("lease")):
         return note
-    goal_id = payload["original_receipt"]["goal_id"]
+    goal_id = (payload.get("original_receipt") or lease)["goal_id"]
     return f"{note} For that:" + command(
         "task-lease inspect", goal_id=goal_id, todo_id=lease["todo_id"]
     )

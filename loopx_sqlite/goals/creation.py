@@ -182,10 +182,6 @@ def _commit_first(
     layout: Layout, provider: str, entry: JsonObject, creation: JsonObject, tenant: dict[str, str]
 ) -> bool:
     """Returns False if another host's came first."""
-    identity = (selector.read(layout) or {})["store_identity"]
-    # Until its first commit, a File store is only an identity.
-    existing = None if provider == "file" else identity
-    raw, _ = selector.provider_store(layout, provider, existing, **tenant)
     record = {
         "operation_id": creation["creation_operation_id"],
         "goal_id": layout.goal_id,
@@ -200,13 +196,22 @@ def _commit_first(
         events=[record | {"schema_version": "loopx_new_goal_authority_creation_event_v0"}],
         receipts=[record | {"schema_version": "loopx_new_goal_authority_creation_receipt_v0"}],
     )
-    with closing(WitnessedStore(raw, layout.witness(identity))) as store:
-        if store.head() is None:
-            store.commit(first)
-        ours = store.receipt(first.operation_id) is not None
+    ours = start_store(layout, provider, first, **tenant)
     if not (ours or tenant):
         raise _exists(layout, "its store holds another history")
     return ours
+
+
+def start_store(layout: Layout, provider: str, first: Commit, **tenant: str) -> bool:
+    """Make the selected store's first commit, if need be. False if it holds another history."""
+    identity = (selector.read(layout) or {})["store_identity"]
+    # Until its first commit, a File store is only an identity.
+    existing = None if provider == "file" else identity
+    raw, _ = selector.provider_store(layout, provider, existing, **tenant)
+    with closing(WitnessedStore(raw, layout.witness(identity))) as store:
+        if store.head() is None:
+            store.commit(first)
+        return store.receipt(first.operation_id) is not None
 
 
 def _nothing_to_join(goal_id: str, tenant_id: str) -> Refused:

@@ -59,8 +59,8 @@ class Registry:
     @property
     def runtime_root(self) -> str:
         if self._root is None:
-            root = self._given_root or self.document.get("common_runtime_root") or _default_root()
-            root = os.path.expanduser(root)
+            listed = native_path(self.document.get("common_runtime_root") or "")
+            root = os.path.expanduser(self._given_root or listed or _default_root())
             self._root = root if os.path.isabs(root) else os.path.join(self.project_root, root)
         return self._root
 
@@ -88,6 +88,11 @@ class Registry:
             lists = (names.agents(p.get("registered_agents")) for p in places if type(p) is dict)
             self._agents[goal_id] = list(dict.fromkeys(name for found in lists for name in found))
         return self._agents[goal_id]
+
+
+def native_path(text: str) -> str:
+    """A path from a JSON file, which is UTF-8 whatever the locale, as `os` needs it."""
+    return os.fsdecode(text.encode())
 
 
 def payload_digest(document: JsonObject) -> str:

@@ -43,10 +43,10 @@ def decide(facts: Facts, request: Request) -> Decision:
         "version": version + 1,
         "lease_epoch": epoch + 1,
         "acquired_at": times.stamp(facts.now),
-        "status": "active",
         **term(facts, request),
+        "status": "active",
     }
-    if repository := facts.todos[todo_id].get("task_repository"):
+    if repository := facts.repository(todo_id):
         record["write_repository"] = repository
     if workspace := request.write_workspace:
         record["write_workspace"] = workspace

@@ -68,6 +68,14 @@ class Facts:
         todo = self.todos.get(todo_id)
         return None if todo is None or todo.get("archive_state") == "archive" else todo
 
+    def repository(self, todo_id: str) -> str | None:
+        """What a new lease on the Todo is confined to."""
+        return self.todos[todo_id].get("task_repository")
+
+    def lease_path(self, todo_id: str) -> str | None:
+        """A lease in a store has no file."""
+        return None
+
     def ineligibility(self, agent: str, todo: JsonObject | None) -> Obstacle | None:
         """Why `agent` may not work on `todo`."""
         if todo is None:

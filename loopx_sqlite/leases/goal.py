@@ -1,7 +1,7 @@
 """`Goal`: the public API, on which every command is built."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from loopx_sqlite.contract import canonical
@@ -19,6 +19,9 @@ from loopx_sqlite.leases.results import Inspection, LeaseResult, ReleaseResult, 
 
 if TYPE_CHECKING:
     from loopx_sqlite.leases.history import LeaseEvent
+    from loopx_sqlite.leases.hold import Hold
+    from loopx_sqlite.leases.tenure import LeaseLost
+    from loopx_sqlite.leases.unpromoted import UnpromotedGoal
 
 
 class Goal:
@@ -34,6 +37,7 @@ class Goal:
         self._registry = registry
         self._clock = clock
         self._promoted = self._locate(registry)
+        self._unpromoted: UnpromotedGoal | None = None
 
     @classmethod
     def open(
@@ -56,12 +60,20 @@ class Goal:
         *,
         provider: str = "sqlite",
         agents: Sequence[str] = (),
+        tenant_id: str | None = None,
+        join: bool = False,
     ) -> Self:
         """Create the Goal, and the registry if need be, then open it. Safe to call again."""
         from loopx_sqlite.goals.creation import create_goal
 
         create_goal(
-            goal_id, provider=provider, agents=agents, registry=registry, runtime_root=runtime_root
+            goal_id,
+            provider=provider,
+            agents=agents,
+            registry=registry,
+            runtime_root=runtime_root,
+            tenant_id=tenant_id,
+            join=join,
         )
         return cls.open(goal_id, registry, runtime_root, clock)
 
@@ -149,6 +161,31 @@ class Goal:
         )
         return ReleaseResult(*self._backend().change(request))
 
+    def hold(
+        self,
+        todo_id: str,
+        *,
+        owner: str,
+        idempotency_key: str | None = None,
+        ttl_seconds: int | None = None,
+        write_scopes: Sequence[str] = (),
+        write_worktree: Path | None = None,
+        wait_seconds: float = 0,
+        margin_seconds: float | None = None,
+        on_lost: "Callable[[LeaseLost], object] | None" = None,
+    ) -> "Hold":
+        """For a `with`: acquire, renew in the background, and release at the end of the block.
+
+        A lease that cannot be renewed counts as lost `margin_seconds` before it expires.
+        """
+        from loopx_sqlite.leases.hold import Hold
+        from loopx_sqlite.leases.tenure import Tenure
+
+        tenure = Tenure(
+            self, todo_id, owner, idempotency_key, ttl_seconds, write_scopes, write_worktree
+        )
+        return Hold(tenure, wait_seconds, margin_seconds, on_lost)
+
     def leases(self) -> list[Inspection]:
         """Every lease record, ended ones too, in order of Todo id."""
         facts, source = self._read()
@@ -221,6 +258,14 @@ class Goal:
 
         return add_agents(self.registry(), self.goal_id, agents)
 
+    def promote(self, provider: str | None = None, *, execute: bool = False) -> JsonObject:
+        """Plan the move from Markdown and lease files into a store; with `execute`, make it."""
+        from loopx_sqlite.leases.promotion import promote
+
+        registry = self.registry()
+        layout = Layout(registry.runtime_root, self.goal_id)
+        return promote(registry, layout, provider, execute, self._clock)
+
     def describe(self) -> JsonObject:
         """Where the Goal lives, who works on it, and how much is going on."""
         facts, source = self._read()
@@ -229,6 +274,7 @@ class Goal:
         provider = str(source.get("source_authority") or "").removesuffix("_v0") or None
         return {
             "goal_id": self.goal_id,
+            "promoted": provider is not None,
             "provider": provider,
             "handoff_mode": facts.mode,
             "registered_agents": list(facts.agents),
@@ -264,9 +310,16 @@ class Goal:
     def _read(self) -> tuple[Facts, JsonObject]:
         return self._backend().read()
 
-    def _backend(self) -> PromotedGoal:
+    def _backend(self) -> "PromotedGoal | UnpromotedGoal":
         """What reads the Goal's facts (`read`) and runs lease requests (`change`)."""
-        return self._require_promoted()
+        if self._is_promoted():
+            return self._promoted
+        from loopx_sqlite.leases.unpromoted import UnpromotedGoal
+
+        backend = self._unpromoted
+        if backend is None or backend.promoted is not self._promoted:
+            backend = self._unpromoted = UnpromotedGoal(self._promoted, self.registry, self._clock)
+        return backend
 
     def _require_promoted(self) -> PromotedGoal:
         """For calls that only a store can serve."""
@@ -279,9 +332,16 @@ class Goal:
         if registry.runtime_root != self.authority.layout.root:
             self.close()
             self._promoted = self._locate(registry)
-        if self.authority.is_promoted():
-            return True
-        registry.require(self.goal_id)
+        layout = self.authority.layout
+        try:
+            if self.authority.is_promoted():
+                return True
+        except GoalUnavailable:
+            if os.path.lexists(layout.fence):  # A promotion began, and its store is half made.
+                return True
+            raise
+        if not os.path.isdir(layout.legacy_leases):  # Release needs no registration.
+            registry.require(self.goal_id)
         return False
 
     def _locate(self, registry: Registry) -> PromotedGoal:

@@ -112,7 +112,7 @@ class PromotedGoal:
         status, result = settled.status, settled.receipt["result"]
         fields = {"schema_version": SCHEMA_VERSION, "action": action, **result}
         fields |= self.provenance(settled)
-        fields["settlement"] = _settlement(request, status)
+        fields["settlement"] = settlement(request, status)
         if action == "acquire":
             fields |= self._acquired(request, operation, settled)
         else:
@@ -277,7 +277,7 @@ def _answers(result: object, request: Request) -> bool:
     )
 
 
-def _settlement(request: Request, status: str) -> JsonObject:
+def settlement(request: Request, status: str) -> JsonObject:
     effect_id = f"{request.goal_id}:{request.owner}:{request.todo_id}:{request.key}"
     steps, outcome = ["validation", "durable_writeback"], "committed"
     if request.action == "acquire" and status != "applied":

@@ -24,7 +24,7 @@ class Result:
 
     @property
     def cursor(self) -> int | None:
-        """Of the commit that holds the receipt."""
+        """Of the commit that holds the receipt. None on an unpromoted Goal."""
         return int(self._fields["cursor"]) if "cursor" in self._fields else None
 
     def as_json(self) -> JsonObject:
@@ -90,6 +90,7 @@ class Inspection:
         self.now = facts.now
         self._obstacle = obstacle
         self._fields = {"goal_id": facts.goal_id, "handoff_mode": facts.mode, **source}
+        self._fields["lease_path"] = facts.lease_path(todo_id)
         if lease is None or lease.is_live(facts.now):
             self.status = obstacle.code if obstacle else "active" if lease else "none"
         else:
@@ -131,8 +132,7 @@ class Inspection:
             policy |= {"supported": False, "reason_code": "handoff_mode_retired"}
             policy["reason"] = self.reason
         head = {"ok": True, "schema_version": SCHEMA_VERSION, "action": "inspect"}
-        rest = {"lease_path": None, "execution_policy": policy}
-        return head | self.as_row() | rest | self._fields
+        return head | self.as_row() | {"execution_policy": policy} | self._fields
 
     def __repr__(self) -> str:
         return f"<Inspection of {self.todo_id}: {self.status}, {self.lease!r}>"

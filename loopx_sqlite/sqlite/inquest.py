@@ -230,7 +230,9 @@ class Inquest:
             return [self._in_gap(Fault(cursor, row.fault, "checkpoints"), mend)]
         self._gaps.pop("checkpoints", None)
         if row is None:
-            return [Finding(Fault(cursor, "checkpoint_missing", "checkpoints"), mend)]
+            went_with_its_commit = mend is None and "commits" in self._gaps
+            fault = Fault(cursor, "checkpoint_missing", "checkpoints")
+            return [Finding(fault, mend, went_with_its_commit)]
         names = _state_faults(row, state, "checkpoint_digest_mismatch", "projection_digest")
         return [Finding(Fault(cursor, name, f"checkpoints.{c}"), mend) for c, name in names.items()]
 

@@ -16,6 +16,7 @@ _FORMAT = b"loopx_sqlite_authority_store_v2"
 _ANY_FORMAT = rb"loopx_sqlite_authority_store_v\d+"
 _IDENTITY = r"sqlite:[0-9a-f]{32}"
 _PROBED_COMMITS = 5
+_LAST_CURSOR = 2**63 - 2 * WINDOW  # So that a window past it is still an integer to SQLite.
 
 
 class Outline(NamedTuple):
@@ -44,7 +45,7 @@ def outline(
         stored = store.rows("audit/read_heads")
         heads = stored if isinstance(stored, Unreadable) else [StateRow(*row) for row in stored]
         head = None if isinstance(heads, Unreadable) or not heads else heads[0]
-        newest = _newest(store, head)
+        newest = min(_newest(store, head), _LAST_CURSOR)
         head_faults = [
             Fault(*row)
             for name in ("check_head", "verify_head")

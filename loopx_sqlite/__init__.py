@@ -16,18 +16,22 @@ if TYPE_CHECKING:
     from loopx_sqlite.goals.errors import GoalUnavailable, Refused, StoreRolledBack
     from loopx_sqlite.leases.goal import Goal
     from loopx_sqlite.leases.history import LeaseEvent
+    from loopx_sqlite.leases.hold import Hold
     from loopx_sqlite.leases.lease import Lease
     from loopx_sqlite.leases.results import Inspection, LeaseResult, ReleaseResult, TodoResult
+    from loopx_sqlite.leases.tenure import LeaseLost
 
 __all__ = [
     "Busy",
     "Error",
     "Goal",
     "GoalUnavailable",
+    "Hold",
     "Inspection",
     "InvalidInput",
     "Lease",
     "LeaseEvent",
+    "LeaseLost",
     "LeaseResult",
     "OutcomeUnknown",
     "Refused",
@@ -47,6 +51,8 @@ _HOMES = (
     "leases.results",
     "leases.goal",
     "leases.history",
+    "leases.tenure",
+    "leases.hold",
 )
 
 

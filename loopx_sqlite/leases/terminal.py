@@ -1,0 +1,45 @@
+"""Lending the controlling terminal to a command's process group, as a shell does."""
+
+import os
+from contextlib import suppress
+
+
+class Terminal:
+    """Does nothing if there is no terminal. SIGTTOU must be ignored while it is in use."""
+
+    def __init__(self, group: int) -> None:
+        self._group = group
+        self._descriptor: int | None = None
+        with suppress(OSError):
+            self._descriptor = os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK)
+        # In a pipeline a neighbour, such as a pager, may need it: there the command has to ask.
+        self.is_wanted = os.isatty(0) and os.isatty(1)
+
+    def exists(self) -> bool:
+        return self._descriptor is not None
+
+    def is_lent(self) -> bool:
+        return self._foreground() == self._group
+
+    def lend(self) -> None:
+        """If it is wanted, and ours to lend."""
+        if self.is_wanted:
+            self._pass(os.getpgrp(), self._group)
+
+    def take_back(self) -> None:
+        self._pass(self._group, os.getpgrp())
+
+    def close(self) -> None:
+        self.take_back()
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def _foreground(self) -> int | None:
+        with suppress(OSError):  # It may have hung up.
+            return None if self._descriptor is None else os.tcgetpgrp(self._descriptor)
+        return None
+
+    def _pass(self, holder: int, heir: int) -> None:
+        if self._descriptor is not None and self._foreground() == holder:
+            with suppress(OSError):
+                os.tcsetpgrp(self._descriptor, heir)

@@ -1,0 +1,65 @@
+"""How large a store is, and what its newest state holds."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.deltas import WINDOW
+from loopx_sqlite.contract.projection import EMPTY
+from loopx_sqlite.contract.queries import SQLITE
+from loopx_sqlite.dba import readonly
+from loopx_sqlite.dba.target import Target
+from loopx_sqlite.goals.errors import GoalUnavailable
+from loopx_sqlite.goals.selector import clock_of
+from loopx_sqlite.leases.lease import Lease
+
+
+def stats(target: Target) -> JsonObject:
+    store = target.store
+    head = store.head()
+    commits, state = (head.cursor, head.projection) if head else (0, EMPTY)
+    now = clock_of(store)()
+    found = {
+        "goal_id": target.goal.goal_id if target.goal else getattr(store, "goal_id", None),
+        "provider": store.provider,
+        "store_identity": store.identity(),
+        "provider_revision": head.revision if head else None,
+        "commits": commits,
+        "windows": -(-commits // WINDOW),
+        "state_bytes": len(state.text),
+        "member_bytes": {key: len(state.member_text(key)) for key in state.value()},
+        "todos": Counter(str(todo.get("status")) for todo in records(state.member("todos"))),
+        "leases": Counter(_standing(lease, now) for lease in records(state.member("leases"))),
+    }
+    if target.path:
+        found |= {"path": target.path, "file_bytes": os.path.getsize(target.path)}
+        if store.provider == "sqlite":
+            found["sqlite"] = file_layout(target.path)
+    return found
+
+
+def file_layout(path: str) -> JsonObject:
+    """Pages, the WAL, and the share of each table and index."""
+    wal_bytes = 0
+    with suppress(FileNotFoundError):
+        wal_bytes = os.path.getsize(f"{path}-wal")
+    with readonly.reading(path) as connection:
+        header, tables = (
+            readonly.objects(connection, SQLITE[f"examine/measure_{what}"])
+            for what in ("file", "tables")
+        )
+    return {**header[0], "wal_bytes": wal_bytes, "tables": tables}
+
+
+def records(member: object) -> list[JsonObject]:
+    """A bare store may hold any state, so `todos` and `leases` need not be lists of objects."""
+    return [item for item in member if isinstance(item, dict)] if isinstance(member, list) else []
+
+
+def _standing(record: JsonObject, now: float) -> str:
+    try:
+        lease = Lease(record)
+    except GoalUnavailable:
+        return "corrupt"
+    return "live" if lease.is_live(now) else "expired" if lease.status == "active" else lease.status

@@ -140,6 +140,9 @@ class SqliteStore:
         cursor = head.cursor + 1 if head else 1
         _append(tx, request, cursor, head.projection if head else EMPTY)
         _advance_head(tx, cursor, request.projection)
+        # One damaged entry can send a new one to where no search will look.
+        if tx.first("find_operation", operation_id=request.operation_id) != (cursor, True):
+            proofs.require_sound(tx, [Fault(None, "index_entry_wrong", "commits.operation_id")])
         try:
             head = self._proved.appended(tx, head, request.projection)
             tx.commit()

@@ -76,25 +76,39 @@ def test_a_busy_store_is_reported_as_busy_and_the_lease_is_kept(specimen, monkey
 
 
 VISITOR = """
-import apsw, sys
+import apsw, fcntl, sys
 for line in sys.stdin:
     visit = apsw.Connection(sys.argv[1])
-    print(visit.execute("SELECT cursor FROM head").get, flush=True)
+    cursor = visit.execute("SELECT cursor FROM head").get
     visit.close()
+    with open(sys.argv[1], "r+b") as file:
+        try:  # The bytes that each connection to a WAL database keeps a shared lock on.
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 510, 0x40000002)
+            print(cursor, "unlocked", flush=True)
+        except OSError:
+            print(cursor, "locked", flush=True)
 """
 
 
 def test_a_process_that_opens_and_closes_the_store_sees_every_commit(specimen, tmp_path):
-    """If a feature dropped our locks, the visitor would think itself last, and delete the WAL."""
-    goal, path, wal = specimen.open(warm=True), specimen.path, f"{specimen.path}-wal"
-    call = specimen.project.call
+    """If a feature dropped our locks, a visitor could think itself last, and delete the WAL."""
+    goal, path = specimen.open(warm=True), specimen.path
+
+    def run(*arguments):
+        assert specimen.project.call(*arguments).status == 0, arguments
+
     features = {
         "inspect": lambda: goal.inspect("todo_work"),
         "history": goal.history,
         "describe": goal.describe,
         "audit": lambda: list(goal.authority.store().audit()),
         "another Goal": lambda: specimen.open(warm=True).close(),
-        "command": lambda: call("task-lease list"),
+        "task-lease list": lambda: run("task-lease list"),
+        "db verify": lambda: run("db verify"),
+        "db stats": lambda: run("db stats"),
+        "db log": lambda: run("db log"),
+        "db repair": lambda: run("db repair"),
+        "db query": lambda: run("db query", "SELECT count(*) FROM commits"),
         "snapshot": lambda: testing.snapshot(path),
         "copy": lambda: testing.copy(path, tmp_path / "copy"),
         "damages": lambda: testing.damages(path),
@@ -106,8 +120,7 @@ def test_a_process_that_opens_and_closes_the_store_sees_every_commit(specimen, t
             cursor = specimen.renew(goal, version).cursor
             feature()
             print(file=visitor.stdin, flush=True)
-            assert int(visitor.stdout.readline()) == cursor, name
-            assert os.path.exists(wal), name
+            assert visitor.stdout.readline().split() == [str(cursor), "locked"], name
 
 
 @contextmanager

@@ -1,14 +1,17 @@
 """Damage that makes a commit look as if it had never happened."""
 
 import os
+import re
 import subprocess
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from loopx_sqlite import StoreDamaged, StoreRolledBack, testing
-from tests.damage.specimen import HOLDER, attempt, damage_named, request_of
+from loopx_sqlite.contract.store import Commit
+from tests.damage.specimen import HOLDER, attempt, damage_named, faults_of, request_of
 from tests.support import cli
 
 
@@ -40,6 +43,31 @@ def test_a_hidden_live_operation_cannot_commit_twice_even_on_a_current_basis(
         specimen.open().authority.store().commit(again)
 
     assert testing.snapshot(specimen.path) == before
+
+
+def test_a_commit_that_a_damaged_index_would_lose_is_not_made(tmp_path):
+    def request(number, basis=None):
+        operation_id = "id-" + sha256(b"%d" % number).hexdigest() * 4
+        return Commit(expected_revision=basis, operation_id=operation_id, projection={})
+
+    path = testing.build(tmp_path / "store.sqlite", map(request, range(20)))
+    data = Path(path).read_bytes()
+    for found in re.finditer(b"id-", data):
+        is_in_index = data[found.start() // 4096 * 4096] == 0x0A
+        if is_in_index and data[found.end()] % 2:
+            testing.overwrite(path, found.start(), b"~")
+
+    refusals = []
+    with closing(testing.open_store(path)) as store:
+        for number in range(20, 60):
+            before, new = store.head(), request(number, store.head().revision)
+            outcome = attempt(store.commit, new)
+            if isinstance(outcome, StoreDamaged):
+                refusals += faults_of(outcome)
+                assert store.head() == before
+            else:
+                assert store.receipt(new.operation_id).cursor == outcome.cursor
+    assert ("index_entry_wrong", None) in refusals
 
 
 def test_a_log_does_not_pass_over_a_lost_commit(specimen):

@@ -52,6 +52,8 @@ def assert_explains(refusal, damage):
     elif damage.cursor is not None:
         # Where two rows disagree, either may be named.
         other = {"head.cursor:altered": NEWEST - 1, f"commits@{NEWEST + 1}:stray": NEWEST}
+        if damage.name.startswith(f"commits.state_digest@{NEWEST - 1}:"):
+            other[damage.name] = NEWEST
         if damage.name.startswith("committed@") and damage.name.endswith(":repeated"):
             other[damage.name] = damage.cursor + 1
         if damage.name == f"committed@{NEWEST}:deleted":

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.errors import GoalUnavailable, command
 from loopx_sqlite.goals.layout import Layout
@@ -49,8 +50,17 @@ def read_markdown(registry: Registry, goal_id: str, known: Document | None = Non
         raise _unreadable(path, str(error)) from None
 
 
-def require_legacy_origin(registry: Registry, goal_id: str) -> None:
-    """A Goal that was created in a store never had lease files, whatever has gone missing."""
+def require_never_promoted(registry: Registry, layout: Layout) -> None:
+    """A Goal that has had a store never falls back on these files, whatever has gone missing."""
+    goal_id, (directory, prefix) = layout.goal_id, os.path.split(layout.witness(""))
+    for name in os.listdir(directory) if os.path.isdir(directory) else ():
+        if name.startswith(prefix):
+            raise GoalUnavailable(
+                "canonical_authority_required",
+                f"the Goal {goal_id!r} has had a store, as {directory}/{name} shows, but that and "
+                "its fence are gone. Its lease files are out of date. Nothing was written. "
+                + selector.from_backup(goal_id),
+            )
     if (registry.entry(goal_id) or {}).get("creation_operation_id"):
         raise GoalUnavailable(
             "canonical_authority_required",

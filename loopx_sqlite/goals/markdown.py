@@ -78,7 +78,7 @@ class Document:
 
     def _front_matter(self, lines: list[tuple[int, str]]) -> int:
         """Returns how many lines it takes up."""
-        if not lines or lines[0][1].strip() != "---":
+        if lines[0][1].strip() != "---":
             return 0
         for count, (number, line) in enumerate(lines[1:], 2):
             if line.strip() in ("---", "..."):
@@ -125,6 +125,7 @@ class Document:
                     section = item = None
             elif section and (found_todo := _todo_line(text)):
                 item, touches_item = _Item(number, section, heading, *found_todo.groups()), True
+                self._note_stray_comment(number, text)
                 yield item
             elif item and indented:
                 self._continue(item, number, text)
@@ -146,8 +147,8 @@ class Document:
                 if fields[key] != item.fields[key]:
                     self._note(number, f"the Todo on line {item.line} has another {key} already")
             item.fields |= fields
-        elif "loopx:todo" in text and "<!--" in text:
-            self._note(number, "a loopx:todo comment needs a line of its own")
+        else:
+            self._note_stray_comment(number, text)
         if not fields:
             item.words += text.split()
 
@@ -181,8 +182,6 @@ class Document:
             self._note(item.line, f"it has role={fields['role']}, but is among the {role} Todos")
         if (status in _CLOSED) != (marked in _CLOSED):
             self._note(item.line, f"its box says {marked}, but its comment says status={status}")
-        if "loopx:todo" in text and not fields and "<!--" in item.words[1:]:
-            self._note(item.line, "its loopx:todo comment is read as part of its text")
         record = fields | {
             "schema_version": read_model.MARKDOWN_RECORD,
             "todo_id": fields.get("todo_id") or _made_up_id(role, item.heading, index, text),
@@ -216,6 +215,10 @@ class Document:
             "completion_validation_revision_history": [],
         }
 
+    def _note_stray_comment(self, line: int, text: str) -> None:
+        if "loopx:todo" in text.partition("<!--")[2]:
+            self._note(line, "a loopx:todo comment needs a line of its own, or it counts as text")
+
     def _note(self, line: int, reason: str) -> None:
         self.problems.append(Problem(line, reason))
 
@@ -227,6 +230,8 @@ def _lines(content: bytes) -> list[tuple[int, str]]:
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
         raise MalformedMarkdown(f"line {number} is not UTF-8; save the file as UTF-8") from None
+    if not text.strip():  # As a failed save leaves it. Promoting that would drop every Todo.
+        raise MalformedMarkdown("it is empty")
     if "\0" in text:
         raise MalformedMarkdown("it holds NUL characters; save the file as UTF-8")
     whole = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")

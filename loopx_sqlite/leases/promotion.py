@@ -29,7 +29,7 @@ def promote(
 
 def _plan(registry: Registry, layout: Layout, now: float) -> JsonObject:
     goal_id = layout.goal_id
-    legacy.require_legacy_origin(registry, goal_id)
+    legacy.require_never_promoted(registry, layout)
     path, document = (
         legacy.markdown_path(registry, goal_id),
         legacy.read_markdown(registry, goal_id),

@@ -91,15 +91,15 @@ class UnpromotedGoal:
     def read(self) -> tuple[Facts, JsonObject]:
         """The Goal now, without a lock. Lease files are read as they are asked for."""
         goal_id, registry = self._layout.goal_id, self._registry()
-        legacy.require_legacy_origin(registry, goal_id)
         source, agents = self._source(registry), registry.agents(goal_id)
-        if os.path.lexists(self._layout.fence):
+        if self._is_fenced():
             return self.promoted.read()
         return FileFacts(source, LeaseFiles(self._layout), agents, self._clock()), {}
 
     def change(self, request: Request) -> tuple[str, JsonObject]:
         """Acquire, renew, transfer or release. Returns the status and the response's other keys."""
-        legacy.require_legacy_origin(self._registry(), request.goal_id)
+        if self._is_fenced():
+            return self.promoted.change(request)
         if request.transfer_claim or request.write_workspace:
             error = self.promoted.authority.not_promoted()
             if request.transfer_claim:
@@ -118,6 +118,14 @@ class UnpromotedGoal:
                     error.facts["lease_path"] = leases.path(request.todo_id)
                     raise
         return self.promoted.change(request)
+
+    def _is_fenced(self) -> bool:
+        try:
+            legacy.require_never_promoted(self._registry(), self._layout)
+        except GoalUnavailable:
+            if not os.path.lexists(self._layout.fence):  # Else it was promoted just now.
+                raise
+        return os.path.lexists(self._layout.fence)
 
     def _change(self, request: Request, leases: LeaseFiles) -> tuple[str, JsonObject]:
         action, path = request.action, leases.path(request.todo_id)

@@ -206,7 +206,7 @@ class Hold:
                 break
             self._keep()
         self._closing.wait()  # Even a lease that counts as lost keeps others out while work stops.
-        if self.tenure.was_granted and self._release_wanted and not self.released:
+        if self.tenure.may_be_granted and self._release_wanted and not self.released:
             self._give_back()
 
     def _obtain(self) -> None:

@@ -45,7 +45,7 @@ def supervise(
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def release_for_the_dead() -> None:
-        with hold.tenure.goal:
+        with closing(hold.tenure.goal):
             hold.tenure.release()
 
     with ExitStack() as stack:
@@ -189,7 +189,7 @@ class _Supervisor:
                 f"process group {group} outlived SIGKILL, so the lease on {hold.todo_id} was not "
                 "released. End that group before the lease expires.",
             )
-        if hold.tenure.was_granted and not hold.released and not loss:
+        if hold.tenure.may_be_granted and not hold.released and not loss:
             why = hold.trouble or "the store is busy or out of reach."
             self._warn(f"the lease on {hold.todo_id} is left to expire, unreleased: {why}")
         return loss

@@ -1,7 +1,4 @@
-"""One execution's requests for one lease, from acquire to release. One thread calls at a time.
-
-Only `Goal`'s public calls are used, so every kind of Goal can be held.
-"""
+"""One execution's requests for one lease, from acquire to release. One thread calls at a time."""
 
 import os
 import random
@@ -10,19 +7,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from threading import Event
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from loopx_sqlite.contract.errors import Busy, Error, OutcomeUnknown, StoreUnavailable
 from loopx_sqlite.goals import names
 from loopx_sqlite.goals.errors import Refused, command
 from loopx_sqlite.goals.registry import Path
 from loopx_sqlite.leases.deadline import MIN_TTL_SECONDS, Deadline
+from loopx_sqlite.leases.holdable import Holdable
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.results import Inspection, TodoResult
-
-if TYPE_CHECKING:
-    from loopx_sqlite.leases.goal import Goal
 
 COMPLETED, RELEASED, TRANSFERRED = "todo_completed", "lease_released", "lease_transferred"
 GIVEN_UP = {
@@ -48,7 +43,7 @@ class Tenure:
 
     def __init__(
         self,
-        goal: "Goal",
+        goal: Holdable,
         todo_id: str,
         owner: str,
         key: str | None,
@@ -77,6 +72,7 @@ class Tenure:
         self._write_worktree = write_worktree
         self.lease: Lease | None = None
         self.expiry: Deadline | None = None
+        self.may_be_granted = False
         self._epoch: int | None = None
         self._unsettled_renewal: int | None = None
 
@@ -85,17 +81,21 @@ class Tenure:
         return self._epoch is not None
 
     def acquire(self) -> None:
-        result = _settled(
-            lambda: self.goal.acquire(
-                self.todo_id,
-                owner=self.owner,
-                idempotency_key=self.key,
-                ttl_seconds=self.ttl_seconds,
-                write_scopes=self.write_scopes,
-                write_worktree=self._write_worktree,
-            )
+        send = partial(
+            self.goal.acquire,
+            self.todo_id,
+            owner=self.owner,
+            idempotency_key=self.key,
+            ttl_seconds=self.ttl_seconds,
+            write_scopes=self.write_scopes,
+            write_worktree=self._write_worktree,
         )
-        self._epoch = result.lease.lease_epoch
+        try:
+            self._epoch = _settled(send).lease.lease_epoch
+        except OutcomeUnknown:
+            self.may_be_granted = True
+            raise
+        self.may_be_granted = True
 
     def await_turn(self, refusal: Error, until: float, cancelled: Event) -> bool:
         """Wait, by reading alone, for what `refusal` met to pass. False if that is of no use."""

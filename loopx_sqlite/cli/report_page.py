@@ -57,7 +57,8 @@ def verdict(report: Report) -> tuple[str, str]:
 
 
 def _command(report: Report, verb: str, *more: str) -> str:
-    goal = report.target.goal
+    # A path works from any directory, but only a Goal has a witness to verify against.
+    goal = report.target.goal if verb == "verify" else None
     where = ["--goal-id", goal.goal_id] if goal else ["--path", report.target.name]
     return shlex.join(["loopx-sqlite", "db", verb, *where, *more])
 

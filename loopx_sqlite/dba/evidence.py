@@ -42,8 +42,11 @@ def trace(
             for query in proofs:
                 if aim.keys() >= set(query.parameters):
                     values = {name: aim[name] for name in query.parameters}
-                    for row in rows(query, *values.values()).get(fault.cursor, ()):
-                        if fault.cursor is not None or _likeness(fault, row):
+                    returned = rows(query, *values.values())
+                    # A damaged head row names the wrong cursor, or none.
+                    cursors = returned if fault.place.startswith("head") else [fault.cursor]
+                    for row in (row for cursor in cursors for row in returned.get(cursor, ())):
+                        if _likeness(fault, row) or (row.cursor and row.cursor == fault.cursor):
                             yield Evidence(query, values, row)
 
     found = {}

@@ -19,11 +19,12 @@ from loopx_sqlite.dba.verify import Expectation, Remedy, verify
 from loopx_sqlite.goals.selector import clock_of
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.connection import Database
+from loopx_sqlite.sqlite.walk import walk
 
 SIGNATURE = "<!DOCTYPE html>\n<!-- loopx-sqlite report -->\n"
 
 _LISTED_FAULTS = 100
-_STATE_BYTES_AT_ONCE = 8 << 20
+_STATE_BYTES_AT_ONCE = 4 << 20
 
 
 @dataclass
@@ -132,9 +133,14 @@ def _sqlite_states(path: str, report: Report) -> Iterator[tuple[int, Projection]
         for start, last in windows:
             with suppress(StoreDamaged), database.transaction() as tx:
                 step = _step(tx.first("read_extent", start=start)[1])
-                for first in range(start, last + 1, step):
-                    states = proofs.prove_states(tx, first, min(first + step - 1, last))
-                    yield from enumerate(map(Projection, states), first)
+                states = proofs.prove_states(tx, start, min(start + step - 1, last))
+                yield from enumerate(map(Projection, states), start)
+                # Large states come a few at a time, each walk going on from the one before.
+                for known_at in range(start + step - 1, last, step):
+                    end, known = min(known_at + step, last), states[-1]
+                    faults, states = walk(tx, known_at, end, known=known, states_from=known_at + 1)
+                    proofs.require_sound(tx, faults)
+                    yield from enumerate(map(Projection, states), known_at + 1)
 
 
 def _step(state_bytes: int) -> int:

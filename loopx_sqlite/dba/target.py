@@ -74,6 +74,10 @@ def _is_document(path: str) -> bool:
             start = connection.read("main", 0, 0, 64)[1]
     except apsw.Error as error:
         raise translate(error, path) from error
+    except UnicodeEncodeError:
+        raise InvalidInput(
+            "invalid_path", f"the path {path!a} is not UTF-8. Nothing was written. Rename it."
+        ) from None
     if start.startswith(b"SQLite format 3"):
         return False
     return start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") or path.endswith(".json")

@@ -12,6 +12,7 @@ from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.dba import changes
 from tests.support.cli import call
 from tests.support.goals import GOAL_ID, PROVIDERS, Project
+from tests.support.postgres import postgres_dsn, postgres_server  # noqa: F401
 
 WRITER = """
 import select, sys
@@ -150,6 +151,18 @@ def test_a_commit_that_fails_its_proof_is_never_shown(tmp_path):
         assert "at cursor 3" in result.stdout
         assert "forged" not in result.stdout
     assert call("db", "show", "--path", store).status == 0
+
+
+@pytest.mark.usefixtures("postgres_dsn")
+def test_a_postgresql_goal_is_read_like_any_other(tmp_path):
+    with Project(tmp_path, "postgresql", real_time=True) as project:
+        project.acquire()
+        project.renew(1)
+        read_everything(project)
+        changed = project.call("db diff", 4).json["changes"]
+        assert (changed[-1]["path"], changed[-1]["after"]) == (["version"], 2)
+        assert project.call("db stats").json["leases"] == {"live": 1}
+        assert project.call("db query", "SELECT 1").json["error_code"] == "sqlite_store_required"
 
 
 def test_a_store_is_named_exactly_once():

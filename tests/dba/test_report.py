@@ -47,7 +47,11 @@ def sound(tmp_path_factory):
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_the_timeline_tells_each_holding_and_how_it_ended(tmp_path, provider, monkeypatch):
+@pytest.mark.parametrize("bytes_at_once", [1, 10_000, 1 << 20])
+def test_the_timeline_tells_each_holding_and_how_it_ended(
+    tmp_path, provider, bytes_at_once, monkeypatch
+):
+    monkeypatch.setattr(report, "_STATE_BYTES_AT_ONCE", bytes_at_once)
     with Project(tmp_path, provider) as project:
         steps = [
             (0, lambda: project.acquire()),

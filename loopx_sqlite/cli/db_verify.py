@@ -211,7 +211,7 @@ def _advice(target: Target, faults: _Faults) -> list[str]:
         return [
             "The rest of the history cannot rebuild all of this. A backup that has those commits "
             "can:" + _suggest_repair(target, "BACKUP"),
-            "If there is none: " + _restore(target),
+            "Without one, no repair can. " + _restore(target),
         ]
     if remedies:
         return [

@@ -7,6 +7,7 @@ inquest. Each has a snapshot of its own, so a long audit does not hold back the 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 import apsw
 
@@ -80,13 +81,18 @@ def _examine(
 
     yield from noted(iter(shape.findings))
     with closing(_Windows(store, shape.newest)) as windows:
+        index = store.rows("check_index")
+        # A walk in order can pass over a row that a search for it would miss.
+        doubted = set() if isinstance(index, Unreadable) else {_start_of(row[0]) for row in index}
+        if shape.head_faults:
+            doubted.add(_start_of(shape.newest))
         start = 0
         while start < shape.newest:
             last = _end_of(start, shape.newest)
             faults = windows.faults(start)
             unexplained = unexplained or faults
             follows_damage = start <= inquest.cursor and not inquest.ended_sound
-            if faults or follows_damage or (shape.head_faults and last == shape.newest):
+            if faults or follows_damage or start in doubted:
                 if faults:
                     with store.transaction() as tx, suppress(*READ_ERRORS):
                         proofs.refuse_odd_keys(tx, max(start, 1), last)
@@ -97,7 +103,7 @@ def _examine(
                 progress(start, shape.newest)
     has_gap = any(place == "commits" for _, place in names)
     yield from noted(_stray_commits(shape, inquest, has_gap))
-    yield from noted(_index_findings(store, shape, inquest, has_gap))
+    yield from noted(_index_findings(store, index, shape, inquest, has_gap))
     after = shape.newest + 1
     if backup and isinstance(backup.commit(after), CommitRow) and store.commit(after) is None:
         yield Finding(Fault(after, "store_rolled_back", "commits"))
@@ -113,8 +119,18 @@ class _Windows:
         self._second = Evidence(store.path)
         self._thread = ThreadPoolExecutor(1)
         self._ahead: dict[int, Future[list[Fault]]] = {}
+        self._look_ahead(0)
 
     def faults(self, start: int) -> list[Fault]:
+        self._look_ahead(start)
+        proof = self._ahead.get(start)
+        return proof.result() if proof else self._prove(self._store, start)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._second.close()
+
+    def _look_ahead(self, start: int) -> None:
         first = start + (1 - start) % (2 * WINDOW)
         wanted = range(first, self._newest - 1, 2 * WINDOW)[:_WINDOWS_AHEAD]
         if self._newest > WINDOW + 1:
@@ -122,12 +138,6 @@ class _Windows:
                 at: self._ahead.get(at) or self._thread.submit(self._prove, self._second, at)
                 for at in wanted
             }
-        proof = self._ahead.get(start)
-        return proof.result() if proof else self._prove(self._store, start)
-
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-        self._second.close()
 
     def _prove(self, store: Evidence, start: int) -> list[Fault]:
         last = _end_of(start, self._newest)
@@ -139,6 +149,11 @@ class _Windows:
             except READ_ERRORS as error:
                 return [Fault(last, Unreadable.of(error).fault, "commits")]
         return faults
+
+
+def _start_of(cursor: int) -> int:
+    """Where the walk that proves this commit begins."""
+    return checkpoint_of(cursor - 1) if cursor > 1 else 0
 
 
 def _end_of(start: int, newest: int) -> int:
@@ -155,9 +170,8 @@ def _stray_commits(shape: Outline, inquest: Inquest, has_gap: bool) -> Iterator[
 
 
 def _index_findings(
-    store: Evidence, shape: Outline, inquest: Inquest, has_gap: bool
+    store: Evidence, rows: list[Any] | Unreadable, shape: Outline, inquest: Inquest, has_gap: bool
 ) -> Iterator[Finding]:
-    rows = store.rows("check_index")
     if isinstance(rows, Unreadable):
         if not has_gap:  # Otherwise it is likely the table that cannot be read.
             yield Finding(Fault(None, rows.fault, _INDEX), REBUILD_FILE)

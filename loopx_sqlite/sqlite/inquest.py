@@ -77,6 +77,7 @@ class Inquest:
             state, mend = self._replace_commit(cursor, sources)
             fault = Fault(cursor, row.fault if row else "commit_missing", "commits")
             findings = [self._in_gap(fault, mend)]
+            self.odd_ids.add(cursor)
         if is_checkpoint:
             findings += self._judge_checkpoint(cursor, checkpoint, state)
         if is_newest:

@@ -42,6 +42,9 @@ def outline(
     """Raises `StoreUnsupported` for a store that is somebody else's, rather than damaged."""
     with store.transaction() as tx:
         require_format(tx)
+        for (table,) in store.readable("audit/find_unkeyed"):
+            fault = Fault(None, "schema_mismatch", f"database: {table}.cursor is not the key")
+            raise StoreDamaged(store.path, [fault])
         stored = store.rows("audit/read_heads")
         heads = stored if isinstance(stored, Unreadable) else [StateRow(*row) for row in stored]
         head = None if isinstance(heads, Unreadable) or not heads else heads[0]
@@ -58,7 +61,9 @@ def outline(
         if not store.opens_normally:
             findings.append(Finding(Fault(None, "file_corrupt", "database"), REBUILD_FILE))
         findings += _stray_checkpoints(store, newest)
-        strays = dict(store.readable("audit/find_stray_commits", newest=newest))
+        found = store.readable("audit/find_stray_commits", newest=newest)
+    # A b-tree that is out of order answers with rows that were not asked for.
+    strays = {cursor: is_copy for cursor, is_copy in found if not 1 <= cursor <= newest}
     return Outline(goal_id, identity, newest, heads, head_faults, strays, findings)
 
 

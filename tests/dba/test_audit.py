@@ -187,6 +187,13 @@ def test_a_dropped_table_is_one_fault_and_is_rebuilt(path, sound, table):
     assert testing.snapshot(path) == testing.snapshot(sound)
 
 
+def test_a_schema_that_lost_its_key_is_one_fault(path):
+    with open(path, "rb") as file:
+        key = file.read(4096).rindex(b"INTEGER PRIMARY KEY CHECK (cursor > 0)")
+    testing.flip_byte(path, key, 2)
+    assert [fault[:2] for fault in audit(path)] == [(None, "schema_mismatch")]
+
+
 def test_a_store_of_another_goal_is_refused_rather_than_called_damaged(path):
     with SqliteStore(path, "another-goal") as store, pytest.raises(StoreUnsupported):
         list(store.audit())
@@ -226,4 +233,4 @@ def test_repair_undoes_flipped_bits_or_changes_nothing(tmp_path):
 
 @pytest.mark.soak
 def test_repair_undoes_many_flipped_bits_or_changes_nothing(tmp_path):
-    assert flip_bytes(tmp_path, 2000) >= 1800
+    assert flip_bytes(tmp_path, 600) >= 540

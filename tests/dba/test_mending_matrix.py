@@ -119,7 +119,7 @@ def test_verify_refuses_any_damage_to_a_file_store(damage, tmp_path):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("newest", [3, 64, 65, 66, 131])
+@pytest.mark.parametrize("newest", [20, 64, 65, 66, 131])
 def test_the_same_holds_at_every_cursor(newest, tmp_path):
     original = Original(tmp_path, newest)
     for damage in catalogue("store.sqlite", newest, range(1, newest + 1)):

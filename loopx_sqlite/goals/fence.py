@@ -7,7 +7,7 @@ from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
 from loopx_sqlite.contract.store import is_identifier
-from loopx_sqlite.goals.errors import GoalUnavailable
+from loopx_sqlite.goals.errors import GoalUnavailable, restore_command
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.names import is_hex
 
@@ -89,6 +89,7 @@ def _invalid(layout: Layout, reason: str) -> GoalUnavailable:
     return GoalUnavailable(
         INVALID,
         f"the fence {layout.fence} is not valid: {reason}. Nothing was written. "
-        "Put it back from a backup; do not delete it.",
+        "Put it back from a backup; do not delete it. To raise a new one, ending every lease:"
+        + restore_command(layout.goal_id),
         recovery=REPAIR,
     )

@@ -7,7 +7,14 @@ from typing import Any
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import Busy, Error, InvalidInput, InvalidJson, StoreDamaged
+from loopx_sqlite.contract.errors import (
+    Busy,
+    Error,
+    InvalidInput,
+    InvalidJson,
+    StoreDamaged,
+    StoreUnsupported,
+)
 from loopx_sqlite.contract.store import Store, is_identifier
 from loopx_sqlite.goals.errors import GoalUnavailable, join_command, restore_command
 from loopx_sqlite.goals.layout import Layout
@@ -16,6 +23,7 @@ from loopx_sqlite.goals.times import Clock
 
 PROVIDERS = ("sqlite", "file", "postgresql")
 STORE_MISSING = "local_authority_provider_missing"
+MISMATCH = "local_authority_provider_identity_mismatch"
 UNAVAILABLE = "local_authority_provider_unavailable"
 DEFAULT_TENANT = "default"
 REPLACING = "loopx_sqlite_authority_replacement_v1"
@@ -24,7 +32,6 @@ UNFINISHED = "authority_replacement_unfinished"
 
 _SCHEMA_VERSION = "loopx_local_authority_provider_v0"
 _KEYS = {"schema_version", "provider", "goal_id", "store_identity"}
-_MISMATCH = "local_authority_provider_identity_mismatch"
 _PUNCTUATION = str.maketrans("", "", "_.-")
 
 
@@ -157,7 +164,9 @@ def require_identity(layout: Layout, store: Store) -> None:
         store.identity()
     except Error as error:
         store.close()
-        if error.code in (_MISMATCH, UNAVAILABLE, "store_retired") or isinstance(error, Busy):
+        if error.code == MISMATCH and store.provider != "postgresql":
+            raise StoreUnsupported(error.message + _last_resort(layout), MISMATCH) from error
+        if error.code in (MISMATCH, UNAVAILABLE, "store_retired") or isinstance(error, Busy):
             raise
         if error.code == "existing_authority_missing":
             message = f"{error.message} {from_backup(layout.goal_id)}"

@@ -3,7 +3,7 @@
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.goals import names, times
-from loopx_sqlite.goals.errors import GoalUnavailable
+from loopx_sqlite.goals.errors import GoalUnavailable, restore_command
 
 
 class Lease:
@@ -79,6 +79,7 @@ class Lease:
             "corrupt_lease",
             f"the lease on {self.todo_id} has the {field} {self.record.get(field)!r:.80}, so "
             "nobody can tell whether it is held. Nothing was written. Mend the record, or "
-            "restore the Goal from a backup.",
+            "on a promoted Goal end every lease:"
+            + restore_command(str(self.record.get("goal_id", "GOAL"))),
             todo_id=self.todo_id,
         )

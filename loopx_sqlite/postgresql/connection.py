@@ -6,9 +6,10 @@ connection string that it cannot parse or resolve.
 
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -39,6 +40,9 @@ LOCK_WAIT_SECONDS = 5.0
 STATEMENT_WAIT_SECONDS = 30.0
 ANSWER_WAIT_SECONDS = 35.0
 """The client's own limit, for a server that is too stuck to enforce the one on statements."""
+
+TURN_WAITS = 4
+"""How many lock waits a writer spends in the queue before it tries its luck without a turn."""
 
 Rows = list[tuple[Any, ...]]
 
@@ -87,6 +91,7 @@ class Server:
         self._store = store
         # By pid: a child must neither use nor close the sockets that it inherits.
         self._idle: dict[int, list[_Connection]] = {}
+        self._turns: dict[tuple[int, int], _Connection] = {}
 
     def read(self, name: str, /, **parameters: Any) -> Rows:
         """Run a statement that is safe to repeat, on a new connection if the old one has died."""
@@ -110,12 +115,38 @@ class Server:
             yield lambda name, **parameters: self._run(connection, name, parameters)
             self._run(connection, "commit", {}, commits=True)
 
+    @contextmanager
+    def turn(self, **goal: str) -> Iterator[None]:
+        """Queue for the Goal's lock. This thread's statements then use the session that has it."""
+        thread, patience = _this_thread(), f"{LOCK_WAIT_SECONDS * 1000:.0f}ms"
+        with self._borrow() as connection:
+            for _ in range(TURN_WAITS):
+                try:
+                    self._run(connection, "take_turn", {**goal, "patience": patience})
+                except Busy:
+                    continue
+                except _Disconnected:
+                    self.close()
+                break
+            self._turns[thread] = connection
+            try:
+                yield
+            finally:
+                del self._turns[thread]
+                # Whatever was decided stands, and a session that is lost gives up its locks.
+                with suppress(Error):
+                    self._run(connection, "end_turn", {})
+
     def close(self) -> None:
         for connection in self._idle.pop(os.getpid(), []):
             connection.close()
 
     @contextmanager
     def _borrow(self) -> Iterator[_Connection]:
+        if (with_turn := self._turns.get(_this_thread())) and not with_turn.closed:
+            yield with_turn
+            return
+        connection: _Connection | None
         try:
             connection = self._idle[os.getpid()].pop()
         except LookupError:
@@ -193,6 +224,10 @@ class Server:
             "provider_transaction_failed",
             f"PostgreSQL refused a statement on {self._store}: {said} Correct that and try again.",
         )
+
+
+def _this_thread() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()
 
 
 def _open(dsn: str) -> _Connection | str:

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -181,8 +183,9 @@ class PostgresStore:
                 if row.cursor == checkpoint_of(row.cursor):
                     chain = self._chain(store)  # Memory holds one window at a time.
                 chain = rows.prove(chain, [row], row.cursor, row.cursor, request.projection)
-                if not run("append_commit", store_id=store.store_id, **row._asdict()):
-                    raise not_empty
+                run("fill_commit", store_id=store.store_id, **row._asdict())
+            if added and not run("fill_head", store_id=store.store_id, **row._asdict()):
+                raise not_empty
 
     def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
         if (store := self._store()) is None:
@@ -215,8 +218,17 @@ class PostgresStore:
         """The server's clock, in seconds since 1970."""
         return float(self._server.read("read_clock")[0][0])
 
+    def turn(self) -> AbstractContextManager[None]:
+        """Held from reading the head to committing, it spares this writer from losing the race."""
+        if self._proved is None:
+            self._live()  # The slow first proof is made before anyone has to wait for it.
+        return self._server.turn(**self._goal)
+
     def retire(self, moved_to: str, *, at_cursor: int | None = None) -> bool:
-        """Durably stop every host from using this store. False if the head is not `at_cursor`."""
+        """Durably stop every host from using this store.
+
+        False if the head is not `at_cursor`, or the Goal has moved somewhere else already.
+        """
         return self._change("retire_store", retired_to=moved_to, at_cursor=at_cursor)
 
     def retired_to(self) -> str | None:
@@ -230,7 +242,30 @@ class PostgresStore:
 
     def set_aside(self) -> bool:
         """Keep a retired store's rows but free its Goal's name. False if none is retired."""
-        return self._change("set_aside_store")
+        return bool(self._store(True) and self._server.write("set_aside_store", **self._goal))
+
+    def put_in_service(self, tenant_id: str) -> bool:
+        """Make this store, built under a scratch tenant, the one of `tenant_id`. Safe to repeat.
+
+        A retired store there is set aside. False if one there is still in service.
+        """
+        if not self._server.read("list_tables"):
+            raise self._gone()
+        with self._server.transaction() as run:
+            found = run(
+                "find_identity", goal_id=self.goal_id, store_identity=self._expected_identity
+            )
+            if not found:
+                raise self._gone()
+            store_id, tenant_now = found[0]
+            if tenant_now == tenant_id:
+                return True
+            run("set_aside_store", tenant_id=tenant_id, goal_id=self.goal_id)
+            return bool(run("rename_tenant", store_id=store_id, tenant_id=tenant_id))
+
+    def discard_incoming(self) -> None:
+        """Remove this store if it is still under a scratch tenant."""
+        self._server.write("discard_incoming", **self._goal)
 
     def close(self) -> None:
         self._server.close()
@@ -328,7 +363,10 @@ class PostgresStore:
         if self._expected_identity not in (None, store.identity):
             raise StoreUnsupported(
                 f"the store {self.name} is {store.identity}, not {self._expected_identity}. "
-                "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database.",
+                "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database. "
+                "If another host has restored the Goal or moved it back, join it again:\n"
+                f"  loopx-sqlite goal init --goal-id {shlex.quote(self.goal_id)} "
+                f"--provider postgresql --tenant-id {shlex.quote(self.tenant_id)} --join",
                 "local_authority_provider_identity_mismatch",
             )
         return store if even_retired or self._read_retired else self._in_service(store)

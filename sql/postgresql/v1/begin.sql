@@ -1,2 +1,2 @@
--- Opens a transaction of several statements. Only filling a store needs one.
+-- Opens a transaction of several statements. A commit needs none.
 BEGIN;

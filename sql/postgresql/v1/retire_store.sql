@@ -7,5 +7,7 @@ UPDATE loopx_sqlite.stores
 SET retired_to = :retired_to
 WHERE store_id = :store_id
   AND set_aside_at IS NULL
+  -- Of two hosts that move the Goal at once, only one may take it.
+  AND coalesce(retired_to = :retired_to, true)
   AND head_cursor = coalesce(:at_cursor, head_cursor)
 RETURNING store_id;

@@ -1,0 +1,38 @@
+"""`goal move`."""
+
+import click
+
+from loopx_sqlite.cli.base import Command, execute_option, format_option, goal_id_option
+from loopx_sqlite.cli.opening import open_goal
+from loopx_sqlite.cli.outcome import respond_with
+from loopx_sqlite.cli.progress import progress_line
+from loopx_sqlite.dba.move import move
+from loopx_sqlite.goals.selector import PROVIDERS
+
+
+@click.command("move", cls=Command)
+@goal_id_option
+@click.option(
+    "--to", "provider", type=click.Choice(PROVIDERS), required=True, help="The new provider."
+)
+@click.option("--tenant-id", help="Whose Goal it is to be on PostgreSQL.  [default: default]")
+@execute_option
+@format_option
+def move_command(goal_id: str, provider: str, tenant_id: str | None, execute: bool) -> None:
+    """Move a Goal to another provider, with its whole history and its live leases.
+
+    Agents go on working while it is copied, and the old store is kept. If it is cut short, run
+    it again. PostgreSQL is reached through $LOOPX_POSTGRES_DSN.
+
+    \b
+    Example:
+      loopx-sqlite goal move --goal-id example-goal --to postgresql --execute
+    """
+    with open_goal(goal_id) as goal, progress_line("commits") as progress:
+        done = move(goal, provider, tenant_id=tenant_id, execute=execute, progress=progress)
+    notes = []
+    if done["status"] != "unchanged" and done.get("from_provider") == "postgresql":
+        notes.append("After this move, other hosts can no longer use the Goal's old store.")
+    if done["status"] != "unchanged" and provider == "postgresql":
+        notes.append("LoopX itself cannot use a Goal while it is on PostgreSQL.")
+    respond_with("Move", done, *notes)

@@ -1,0 +1,253 @@
+"""Restoring a Goal: from a backup, from what is left of its own store, or from nothing."""
+
+import glob
+import os
+from collections import deque
+from contextlib import closing, suppress
+
+from file_provider.store import FileStore
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import Error, InvalidInput, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.store import Store
+from loopx_sqlite.dba import replacement, restore_commit, salvage, switch, transcript
+from loopx_sqlite.dba.replacement import Replacement
+from loopx_sqlite.dba.salvage import Salvaged
+from loopx_sqlite.dba.switch import Place
+from loopx_sqlite.dba.target import file_target
+from loopx_sqlite.dba.transcript import Progress, Transcript
+from loopx_sqlite.goals import creation, fence, selector
+from loopx_sqlite.goals.errors import GoalUnavailable, Refused, join_command, restore_command
+from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.goals.read_model import BadState
+from loopx_sqlite.goals.state import State, first_projection
+from loopx_sqlite.leases.goal import Goal
+from loopx_sqlite.sqlite.store import SqliteStore
+
+CURRENT = "current"
+EMPTY = "empty"
+
+
+def restore(
+    goal: Goal,
+    source: str,
+    *,
+    head_only: bool = False,
+    tenant_id: str | None = None,
+    execute: bool = False,
+    progress: Progress | None = None,
+) -> JsonObject:
+    """Returns the plan or, with `execute`, what was done. After a crash, call it again.
+
+    `source` is a file, `CURRENT` or `EMPTY`. `tenant_id` stands in for a lost selector's.
+    """
+    layout = goal.authority.layout
+    goal.registry().require(goal.goal_id)
+    source = source if source in (CURRENT, EMPTY) else os.path.abspath(source)
+    again = restore_command(goal.goal_id, source) + " --head-only" * head_only
+    if not execute:
+        if pending := switch.pending(layout):
+            return replacement.report(layout, pending) | {"status": "unfinished"}
+        with closing(_Restore(goal, source, head_only, tenant_id)) as job:
+            return job.plan()
+    with replacement.sole_replacer(layout):
+        finished = replacement.settle(goal.authority, server_is_lost=source != CURRENT)
+        if finished and finished.command == again:
+            return replacement.report(layout, finished) | {"status": "resumed"}
+        with closing(_Restore(goal, source, head_only, tenant_id)) as job:
+            return job.execute(again, progress)
+
+
+class _Restore:
+    def __init__(self, goal: Goal, source: str, head_only: bool, tenant_id: str | None) -> None:
+        self._goal, self._layout = goal, (layout := goal.authority.layout)
+        self._source_name, self._head_only = source, head_only or source == EMPTY
+        self._fault: str | None = None
+        self._place = place = _locate(layout, tenant_id)
+        self._current = _open_current(layout, place)
+        self._new_fence = self._fence_to_raise()
+        self._from_current = source == CURRENT or (
+            isinstance(self._current, SqliteStore | FileStore)
+            and os.path.realpath(source) == os.path.realpath(self._current.path)
+        )
+        self._source: Store | None = self._current if self._from_current else None
+        if self._from_current and self._current is None:
+            raise self._nothing_left("the Goal's store is missing or empty")
+        if not self._from_current and source != EMPTY:
+            self._source = file_target(source).store
+
+    def close(self) -> None:
+        for store in filter(None, (self._current, self._source)):
+            store.close()
+
+    def plan(self) -> JsonObject:
+        if self._source and not self._head_only:
+            try:
+                self._newest()
+                if head := self._source.head():
+                    deque(transcript.commits(self._source, 0, head), maxlen=0)
+            except (StoreDamaged, StoreUnsupported) as damage:
+                self._give_up_history(damage)
+        return self._summary(*self._newest(), self._replaced()) | {"status": "planned"}
+
+    def execute(self, again: str, progress: Progress | None) -> JsonObject:
+        try:
+            return self._replace(again, progress)
+        except (StoreDamaged, StoreUnsupported) as damage:
+            if self._head_only:
+                raise
+            self._give_up_history(damage)
+        return self._replace(again, progress)
+
+    def _replace(self, again: str, progress: Progress | None) -> JsonObject:
+        self._newest()  # Refuse the wrong source before copying it.
+        new = self._place._replace(identity=None)
+        with closing(Replacement(self._goal.authority, again, self._place, new)) as incoming:
+            store, copy = incoming.store, None
+            if self._source and not self._head_only:
+                copy = Transcript(self._source, store)
+                copy.fill(progress)
+                copy.draw_near()
+            retire = self._place.provider == "postgresql" and self._current is not None
+            with incoming.writers_stopped(retire=retire, new_fence=self._new_fence):
+                if copy:
+                    copy.catch_up()
+                last = (copy.head.cursor, copy.head.projection) if copy and copy.head else None
+                cursor, state = self._newest(last)
+                replaced = self._replaced()
+                summary = self._summary(cursor, state, replaced)
+                commit = restore_commit.closing_commit(
+                    state,
+                    replaced[1] if replaced else None,
+                    selector.clock_of(store)(),
+                    f"restore:{os.urandom(16).hex()}",
+                    {name: summary[name] for name in ("source_cursor", "history_kept")},
+                )
+                transcript.append(store, commit)
+                self.close()
+        return summary | replacement.report(self._layout, incoming.switch) | {"status": "restored"}
+
+    def _summary(self, cursor: int, state: State, replaced: Salvaged | None) -> JsonObject:
+        return {
+            "goal_id": state.goal_id,
+            "provider": self._place.provider,
+            "source": self._source_name,
+            "source_cursor": str(cursor) if cursor else None,
+            "replaced_cursor": str(replaced[0]) if replaced else None,
+            "history_kept": not self._head_only,
+            "fault": self._fault,
+            "todo_count": len(state.todos),
+            "leases_ended": restore_commit.active_todos(state),
+            "fence_raised": self._new_fence is not None,
+        }
+
+    def _newest(self, found: Salvaged | None = None) -> tuple[int, State]:
+        """The state to go on from, which must be this Goal's."""
+        goal_id = self._layout.goal_id
+        if self._source is None:
+            return 0, State(goal_id, first_projection(goal_id))
+        if found is None and self._head_only:
+            found = _salvage(self._source, goal_id)
+        elif found is None and (head := self._source.head()):
+            found = head.cursor, head.projection
+        if found is None:
+            raise self._nothing_left(f"no state can be proved in {self._described()}")
+        try:
+            return found[0], State(goal_id, found[1])
+        except BadState as error:
+            reason = f"{self._described()} holds no valid state of {goal_id!r}: {error}"
+            raise self._nothing_left(reason) from None
+
+    def _replaced(self) -> Salvaged | None:
+        return _salvage(self._current, self._layout.goal_id) if self._current else None
+
+    def _give_up_history(self, damage: StoreDamaged | StoreUnsupported) -> None:
+        head_only = restore_command(self._layout.goal_id, self._source_name) + " --head-only"
+        if isinstance(damage, StoreUnsupported):  # It may be sound, and a newer release's.
+            if damage.code != "provider_protocol_violation":
+                raise damage
+            advice = "If it is damaged instead, take the newest state that it proves:"
+            raise StoreUnsupported(f"{damage.message}\n{advice}{head_only}") from damage
+        self._fault = str(damage.faults[0])
+        if not self._from_current:
+            raise InvalidInput(
+                "backup_damaged",
+                f"{self._source_name} is damaged: {self._fault}. Nothing was written. Use another "
+                "backup, or take the newest state that this one proves, without its history:"
+                + head_only,
+                **damage.facts,
+            ) from damage
+        self._head_only = True
+
+    def _fence_to_raise(self) -> JsonObject | None:
+        layout = self._layout
+        with suppress(GoalUnavailable):
+            if fence.read(layout):
+                return None
+        # Lease files are the authority of a Goal that was never promoted, and a fence ends that.
+        unpromoted = not (os.path.lexists(layout.fence) or self._replaced())
+        if unpromoted and glob.glob(f"{glob.escape(layout.legacy_leases)}/*.json"):
+            raise self._goal.authority.not_promoted()
+        if unpromoted and self._source_name in (CURRENT, EMPTY) and not switch.witnesses(layout):
+            raise self._goal.authority.not_promoted()
+        fields = creation.creation_fields(self._goal.registry(), layout.goal_id)
+        return fields | {"creation_completed": True}
+
+    def _described(self) -> str:
+        return "the Goal's store" if self._from_current else self._source_name
+
+    def _nothing_left(self, reason: str) -> Error:
+        return Refused(
+            "nothing_to_restore",
+            f"{reason}. Nothing was written. {selector.from_backup(self._layout.goal_id)}",
+        )
+
+
+def _locate(layout: Layout, tenant_id: str | None) -> Place:
+    """Where the Goal is, by its selector or else by what is left on disk."""
+    with suppress(GoalUnavailable):
+        if chosen := selector.read(layout):
+            return Place.of(chosen)
+    for provider in ("sqlite", "file"):
+        if os.path.lexists(switch.local_path(layout, provider)):
+            return Place(provider)
+    newest = max(switch.witnesses(layout), key=os.path.getmtime, default="-sqlite-")
+    *_, provider, digits = newest.split("-")
+    if provider != "postgresql":
+        return Place("file" if provider == "file" else "sqlite")
+    if tenant_id is None:
+        # A store made here instead would be a second authority.
+        raise GoalUnavailable(
+            "local_authority_selector_missing",
+            "the Goal is on PostgreSQL, and its selector is lost. Nothing was written. If the "
+            "server has lost it too, give --tenant-id. Otherwise select it again:"
+            + join_command(layout.goal_id, "TENANT"),
+        )
+    return Place(provider, f"{provider}:{digits}", **selector.tenant(provider, tenant_id))
+
+
+def _open_current(layout: Layout, place: Place) -> Store | None:
+    """Whatever is in the store's place. A file need not have the identity that was selected."""
+    if place.provider == "postgresql":
+        tenant_id = place.tenant_id or ""
+        with closing(switch.on_server(layout, place, existing_only=False)) as store:
+            if store.identity() is None:
+                return None
+        with closing(
+            selector.provider_store(layout, place.provider, place.identity, tenant_id)[0]
+        ) as in_service:
+            in_service.identity()  # A retired store's Goal lives on elsewhere.
+        return switch.on_server(layout, place)
+    path = switch.local_path(layout, place.provider)
+    if not (os.path.exists(path) and os.path.getsize(path)):
+        return None
+    return (SqliteStore if place.provider == "sqlite" else FileStore)(path, None)
+
+
+def _salvage(store: Store, goal_id: str) -> Salvaged | None:
+    with suppress(StoreDamaged, StoreUnsupported):
+        if head := store.head():
+            return head.cursor, head.projection
+    store.close()
+    if isinstance(store, SqliteStore):
+        return salvage.from_database(store.path)
+    return salvage.from_document(store.path, goal_id) if isinstance(store, FileStore) else None

@@ -1,0 +1,7 @@
+-- What does the head row hold, whatever has become of the other tables?
+-- Returns at most one row. Proves nothing: the caller hashes the projection.
+SELECT CAST(cursor AS INTEGER) AS cursor,
+       CAST(projection AS BLOB) AS projection,
+       CAST(state_digest AS BLOB) AS state_digest
+FROM head
+WHERE singleton = 1;

@@ -25,10 +25,11 @@ _TIDY_SECONDS = 10
 class Guardian:
     """The supervisor's end. Make it before any thread starts, because it forks.
 
-    If the supervisor dies after `guard_until`, the guardian ends the group and calls `tidy`.
+    If the supervisor dies, the guardian ends the group and then calls `tidy`, telling it whether
+    a deadline had been set.
     """
 
-    def __init__(self, group: int, grace_seconds: float, tidy: Callable[[], object]) -> None:
+    def __init__(self, group: int, grace_seconds: float, tidy: Callable[[bool], object]) -> None:
         self._group = group
         self._grace_seconds = grace_seconds
         orders, self._orders = os.pipe()
@@ -82,7 +83,7 @@ class Guardian:
                 self._fired = True
             self._alive = False
 
-    def _serve(self, orders: int, reports: int, tidy: Callable[[], object]) -> None:
+    def _serve(self, orders: int, reports: int, tidy: Callable[[bool], object]) -> None:
         for number in ENDING_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         os.setsid()
@@ -92,10 +93,10 @@ class Guardian:
         ended = process_group.see_out(self._group, kill_time(deadline, self._grace_seconds))
         while os.read(orders, 4096):  # A supervisor that lives dismisses us before this ends.
             pass
-        if ended and deadline:
+        if ended:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_TIDY_SECONDS)
-            tidy()
+            tidy(deadline is not None)
 
 
 def kill_time(deadline: Deadline | None, grace_seconds: float) -> Deadline:

@@ -44,9 +44,11 @@ def supervise(
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
-    def release_for_the_dead() -> None:
-        with closing(hold.tenure.goal):
-            hold.tenure.release()
+    def release_for_the_dead(was_obtained: bool) -> None:
+        # A key that was given to us may name a lease that we never took up.
+        if was_obtained or hold.tenure.key_is_new:
+            with closing(hold.tenure.goal):
+                hold.tenure.release()
 
     with ExitStack() as stack:
         child = stack.enter_context(closing(Child(command)))

@@ -51,6 +51,7 @@ class Tenure:
         write_scopes: Sequence[str],
         write_worktree: Path | None,
     ) -> None:
+        self.key_is_new = key is None
         key = f"hold-{os.urandom(12).hex()}" if key is None else key
         request = Request(
             "acquire",

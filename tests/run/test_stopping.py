@@ -133,11 +133,12 @@ def test_killing_runs_whole_group_stops_the_command_and_then_releases(runs):
     assert finish(run) == (-9, "", "")
 
 
-def test_a_run_killed_just_before_the_start_never_starts_the_command(runs):
-    prelude = """
+@pytest.mark.parametrize("step", ["guardian.Guardian.guard_until", "child.Child.start"])
+def test_a_run_killed_just_before_the_start_never_starts_the_command(runs, step):
+    prelude = f"""
 import os
-from loopx_sqlite.leases.child import Child
-Child.start = lambda *_: os.kill(os.getpid(), 9)
+from loopx_sqlite.leases import child, guardian
+{step} = lambda *_: os.kill(os.getpid(), 9)
 """
     assert runs.run("touch ran", prelude=prelude) == (-9, "", "")
     assert not (runs.directory / "ran").exists()

@@ -1,15 +1,13 @@
 """`db verify`, `db repair` and `db drill`."""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from loopx_sqlite.cli.base import Command, execute_option, format_option, printable, respond
 from loopx_sqlite.cli.db_target import Target, open_target, target_options
+from loopx_sqlite.cli.progress import progress_line
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.dba.repair import Repair, repair
@@ -40,7 +38,7 @@ def verify_command(
     """
     if cursor is not None and operation_id is not None:
         raise click.UsageError("Give --cursor or --operation-id, not both.")
-    with open_target(goal_id, path) as target, _progress("commits") as progress:
+    with open_target(goal_id, path) as target, progress_line("commits") as progress:
         if cursor is None and operation_id is None:
             verdict = verify(target, progress)
         else:
@@ -75,7 +73,7 @@ def repair_command(
     Example:
       loopx-sqlite db repair --goal-id example-goal --from backup.sqlite --execute
     """
-    with open_target(goal_id, path) as target, _progress("commits") as progress:
+    with open_target(goal_id, path) as target, progress_line("commits") as progress:
         done = repair(target, backup, execute=execute, partial=partial, progress=progress)
     advice = _repair_advice(target, done, backup)
     payload = _payload(target, done.verdict, advice) | {
@@ -105,7 +103,7 @@ def drill_command(goal_id: str | None, path: str | None, only: str) -> None:
     """
     from loopx_sqlite.dba.drill import drill
 
-    with open_target(goal_id, path) as target, _progress("damages") as progress:
+    with open_target(goal_id, path) as target, progress_line("damages") as progress:
         done = drill(target, only, progress)
     missed = [trial.damage.name for trial in done.trials if not trial.is_as_promised]
     caught = Counter(trial.caught_by for trial in done.trials)
@@ -235,11 +233,9 @@ def _repair_advice(target: Target, done: Repair, backup: str | None) -> list[str
 
 def _restore(target: Target) -> str:
     goal_id = target.goal.goal_id if target.goal else "GOAL"
-    if target.store.provider == "postgresql":
-        return "Recover the database with PostgreSQL's own tools."
-    lines = [command("db restore", goal_id=goal_id, **{"from": f}) for f in ("BACKUP", target.path)]
+    lines = [command("db restore", goal_id=goal_id, **{"from": f}) for f in ("BACKUP", "current")]
     return (
-        "Restore a backup or, if the head is sound, start again from the store itself. "
+        "Restore a backup, or start again from what is left of the store. "
         "Either ends every lease:" + "".join(map(_one_line, lines))
     )
 
@@ -259,23 +255,3 @@ def _count(faults: _Faults) -> str:
 
 def _paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
-
-
-@contextmanager
-def _progress(unit: str) -> Iterator[Callable[[int, int], None] | None]:
-    """A line on a terminal that counts up, and is gone at the end."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    shown = -1
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        if (percent := 100 * done // max(total, 1)) != shown:
-            shown = percent
-            click.echo(f"\r{percent:3}%  {done:,} of {total:,} {unit}\x1b[K", err=True, nl=False)
-
-    try:
-        yield show
-    finally:
-        click.echo("\r\x1b[K", err=True, nl=False)

@@ -70,17 +70,11 @@ def _sqlite_path(target: Target) -> str:
     if provider == "sqlite" and target.path:
         return target.path
     goal_id = target.goal.goal_id if target.goal else "GOAL"
-    instead = (
-        "Recover the database with PostgreSQL's own tools, then run:"
-        + command("db verify", goal_id=goal_id)
-        if provider == "postgresql"
-        else "Put a backup in its place:"
-        + command("db restore", goal_id=goal_id, **{"from": "BACKUP"})
-    )
     raise InvalidInput(
         "sqlite_store_required",
         f"only a SQLite store can be mended row by row, and this is a {provider} store. "
-        f"Nothing was written. {instead}",
+        "Nothing was written. Put a backup in its place:"
+        + command("db restore", goal_id=goal_id, **{"from": "BACKUP"}),
     )
 
 

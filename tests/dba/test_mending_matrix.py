@@ -15,7 +15,7 @@ from loopx_sqlite.sqlite.backup import copy_store
 from tests.support.cli import call
 
 NEWEST = 68
-CURSORS = [1, 62, 65, NEWEST]
+CURSORS = [1, 65, 66, NEWEST]
 # Only a Goal can tell these from a sound store; see test_verify.py.
 NEEDS_A_GOAL = {"metadata.goal_id:altered", "history:rolled_back"}
 BEYOND_ANY_BACKUP = {"history:deleted", "file:emptied", "file:header_overwritten"}

@@ -111,6 +111,18 @@ def test_a_head_is_not_rebuilt_on_a_history_that_lost_the_witnessed_commit(tmp_p
         assert testing.snapshot(path) == damaged
 
 
+@pytest.mark.parametrize("cell", [("commits", "receipts", "[]", 2), ("head", "cursor", 4)], ids=str)
+def test_the_way_out_that_a_refusal_names_leads_to_a_working_goal(tmp_path, cell):
+    with Project(tmp_path) as project:
+        testing.set_cell(project.store_path, *cell)
+        way_out = project.call("db repair --execute").json["next_commands"][-1]
+
+        assert call("--registry", project.registry, *way_out.split()[1:], "--execute").status == 0
+
+        assert project.call("db verify").status == 0
+        project.acquire()
+
+
 def test_a_head_is_not_wound_back_over_a_lost_commit_that_changed_no_state(path):
     commit(path, "op-6", {"result": "unchanged"})
     testing.delete_row(path, "commits", 6)

@@ -87,14 +87,14 @@ def test_an_emptied_goal_is_a_fault_even_without_a_witness_or_a_free_page(projec
 
 
 @pytest.mark.usefixtures("postgres_dsn")
-def test_a_postgresql_goal_is_verified_and_sent_to_its_own_tools(tmp_path, request):
+def test_a_postgresql_goal_is_verified_and_sent_to_restore(tmp_path, request):
     server = request.getfixturevalue("postgres_server")
     with Project(tmp_path, "postgresql") as project:
         assert project.call("db verify").json["witness_cursor"] == "3"
         server.sql("UPDATE loopx_sqlite.commits SET operation_id = 'x' WHERE cursor = 2")
 
         assert found(project.call("db verify")) == [("2", "digest_mismatch", "restore")]
-        assert "PostgreSQL's own tools" in project.call("db repair").json["error"]
+        assert "db restore" in project.call("db repair").json["error"]
 
 
 def test_each_fault_comes_with_its_remedy_and_a_command_that_can_be_pasted(tmp_path):

@@ -90,6 +90,8 @@ def _stray_checkpoints(store: Evidence, newest: int) -> list[Finding]:
     if not newest:
         if isinstance(first := store.commit(1), Unreadable):
             return [Finding(Fault(1, first.fault, "commits"))]
+        if first:  # The history begins, but its end cannot be read and no head names it.
+            return [Finding(Fault(None, "file_corrupt", "database"))]
         # A new store has no free pages. Only deleting rows makes them.
         if strays or store.pragma("freelist_count"):
             return [Finding(Fault(1, "history_deleted", "commits"))]

@@ -6,6 +6,7 @@ import select
 import signal
 import sys
 from contextlib import suppress
+from io import StringIO
 from threading import Thread
 from typing import Any
 
@@ -32,6 +33,12 @@ _REPEATED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _RunCommand(Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        finally:  # Both are flushed on the way out, and one that was closed must not fail that.
+            sys.stdout, sys.stderr = sys.stdout or StringIO(), sys.stderr or StringIO()
+
     def refuse(self, error: Error) -> None:
         if settings().output_format == "json":
             _say(json.dumps(failure(error), separators=(",", ":")))

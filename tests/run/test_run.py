@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -62,6 +63,11 @@ def test_a_command_that_cannot_start_or_is_killed_exits_as_in_a_shell(runs, comm
     assert (result.status, result.stdout) == (status, "")
     assert ("cannot run" in result.stderr) == (status < 128)
     assert runs.inspect().status == "released"
+
+
+def test_closed_standard_streams_do_not_change_the_exit_code(runs):
+    closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]
+    assert subprocess.run([*closing, *runs.words("exit 4")], timeout=60).returncode == 4
 
 
 def test_a_held_todo_exits_75_with_the_reason_and_runs_nothing(runs):

@@ -41,7 +41,8 @@ from loopx_sqlite import Goal
 renew = Goal.renew
 Goal.renew = lambda *a, **k: open("renewing", "w").close() or renew(*a, **k)
 """
-SHORT_EXIT_WAIT = "from loopx_sqlite.leases import hold; hold._STALLED_WAIT_SECONDS = 0.1"
+FREQUENT_LOOKS = "from loopx_sqlite.leases import hold; hold._LOOK_SECONDS = 0.05\n"
+SHORT_EXIT_WAIT = "hold._STALLED_WAIT_SECONDS = 0.1"
 SHORT_BUSY_WAIT = """
 from loopx_sqlite.sqlite import connection
 connection.BUSY_SECONDS = 0
@@ -53,10 +54,9 @@ def leave_seconds(runs, seconds):
     runs.project.edit_lease(expires_at=times.stamp(time.time() + seconds))
 
 
-def start(runs, command, *options, **how):
-    run = runs.start(
-        command, "--ttl-seconds", 600, "--idempotency-key", "execution-a", *options, **how
-    )
+def start(runs, command, *options, prelude=""):
+    options = ("--ttl-seconds", 600, "--idempotency-key", "execution-a", *options)
+    run = runs.start(command, *options, prelude=FREQUENT_LOOKS + prelude)
     runs.pid("leader")
     return run
 
@@ -104,7 +104,7 @@ def test_a_stopped_run_cannot_keep_its_command_alive_past_a_sleep(runs):
     status, _, stderr = finish(run)
     assert status == 75
     assert "lease_not_renewed" in stderr
-    assert "renew" not in runs.actions()
+    assert runs.inspect().lease.version == 1
 
 
 def test_a_stopped_run_loses_its_command_before_the_expiry(runs):

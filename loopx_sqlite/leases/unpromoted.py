@@ -158,11 +158,12 @@ class UnpromotedGoal:
         for _ in range(_DECISION_ATTEMPTS):
             registry = self._registry()
             source = self._source(registry)
+            if isinstance(source, Document):
+                _require_clear(source, request, registry)
             if request.action == "release":  # Giving a lease up needs nobody's permission.
                 return _admit(FileFacts(source, leases, [], self._clock()), request)
             if isinstance(source, Error):
                 raise source
-            _require_clear(source, request, registry)
             agents = registry.agents(request.goal_id)
             decision = _admit(FileFacts(source, leases, agents, self._clock()), request)
             if self._registry().text == registry.text and self._source(registry) is source:
@@ -203,7 +204,7 @@ def _require_clear(document: Document, request: Request, registry: Registry) -> 
     if document.mode not in MODES:
         code, remedy = "invalid_handoff_mode", f"Make it one of {', '.join(MODES)}."
         reason = f"the unknown handoff_mode {document.mode!r:.80} on line {document.mode_line}"
-    elif lines := document.repeated.get(request.todo_id):
+    elif request.action != "release" and (lines := document.repeated.get(request.todo_id)):
         code, remedy = legacy.UNREADABLE, "Give each its own id."
         reason = f"Todos with the same id, {request.todo_id}, on lines {lines[0]} and {lines[1]}"
     else:

@@ -80,6 +80,13 @@ def test_the_rules_apply_to_the_markdown_as_it_is_now(project):
         project.renew(1)
 
 
+def test_an_unknown_mode_is_refused_by_line(project):
+    project.replace("status: active", "handoff_mode: strict")
+    with project.refuses("invalid_handoff_mode") as raised:
+        project.acquire()
+    assert "line 2" in raised.value.message
+
+
 def test_a_wait_does_not_hold_a_lease_back(project):
     assert project.acquire("todo_waiting").status == "applied"
 
@@ -88,7 +95,6 @@ def test_a_wait_does_not_hold_a_lease_back(project):
     ("old", "new", "code"),
     [
         ("status: active", "handoff_mode: soft_claim", "handoff_mode_forbids_lease"),
-        ("status: active", "handoff_mode: strict", "invalid_handoff_mode"),
         ("todo_id=todo_other", "todo_id=todo_work", "todo_projection_unavailable"),
         ("---\n\n", "", "todo_projection_unavailable"),
     ],

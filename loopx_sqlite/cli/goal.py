@@ -6,8 +6,9 @@ from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respon
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import page
 from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.creation import create_goal
-from loopx_sqlite.goals.selector import PROVIDERS
+from loopx_sqlite.leases.goal import Goal
 
 _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fallback_used")
 
@@ -16,7 +17,7 @@ _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fall
 @goal_id_option
 @click.option(
     "--provider",
-    type=click.Choice(PROVIDERS),
+    type=click.Choice(selector.PROVIDERS),
     default="sqlite",
     show_default=True,
     help="What stores the Goal.",
@@ -48,7 +49,7 @@ def init_command(
         join=join,
     )
     with open_goal(goal_id) as goal:
-        _respond({"created": created, **goal.describe()})
+        _respond({"created": created, **_described(goal)})
 
 
 @click.command("show", cls=Command)
@@ -62,7 +63,7 @@ def show_command(goal_id: str) -> None:
       loopx-sqlite goal show --goal-id example-goal
     """
     with open_goal(goal_id) as goal:
-        _respond(goal.describe())
+        _respond(_described(goal))
 
 
 @click.command("add-agent", cls=Command)
@@ -80,6 +81,13 @@ def add_agent_command(goal_id: str, agents: tuple[str, ...]) -> None:
         added = goal.add_agents(*agents)
         registered = goal.registry().agents(goal.goal_id)
     _respond({"goal_id": goal.goal_id, "added": added, "registered_agents": registered})
+
+
+def _described(goal: Goal) -> JsonObject:
+    fields = goal.describe()
+    if fields["provider"] == "postgresql":
+        fields["tenant_id"] = (selector.read(goal.authority.layout) or {}).get("tenant_id")
+    return fields
 
 
 def _respond(fields: JsonObject) -> None:

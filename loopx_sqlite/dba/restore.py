@@ -42,6 +42,12 @@ def restore(
     """
     layout = goal.authority.layout
     goal.registry().require(goal.goal_id)
+    if source in (CURRENT, EMPTY) and os.path.isfile(source):
+        raise InvalidInput(
+            "ambiguous_source",
+            f"there is a file named {source} here. Nothing was written. Give ./{source} to restore "
+            "it; for the word's own meaning, rename the file.",
+        )
     source = source if source in (CURRENT, EMPTY) else os.path.abspath(source)
     again = restore_command(goal.goal_id, source) + " --head-only" * head_only
     if not execute:

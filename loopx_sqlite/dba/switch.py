@@ -18,6 +18,7 @@ from file_provider.store import store_path
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidJson, StoreUnsupported
+from loopx_sqlite.dba.set_aside import empty_wal, set_aside
 from loopx_sqlite.goals import fence, selector, witness
 from loopx_sqlite.goals.errors import Refused
 from loopx_sqlite.goals.layout import Layout
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
 NOT_ON_SERVER = "existing_authority_missing"
 ON_SERVER = "on-server"
 """The name of a note that an attempt's copy is on PostgreSQL."""
-
-_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
 class Place(NamedTuple):
@@ -209,31 +208,9 @@ def _install_on_server(layout: Layout, switch: Switch) -> None:
 
 def _set_local_stores_aside(layout: Layout, directory: str) -> None:
     """Both kinds, since a migration by LoopX leaves its source in place."""
-    files.make_directory(directory)
+    empty_wal(layout.sqlite_store)
     for provider in ("sqlite", "file"):
-        _set_aside(local_path(layout, provider), directory)
-
-
-def _set_aside(path: str, directory: str) -> None:
-    """Link every file before unlinking any, so that a database is always beside its WAL.
-
-    SQLite notices that a database has moved, and then leaves the files at its old name alone.
-    """
-    kept = os.path.join(directory, os.path.basename(path))
-    present = [suffix for suffix in ("", *_SIDE_FILES) if os.path.lexists(path + suffix)]
-    if not present:
-        return
-    if "" in present:
-        # Links of an interrupted attempt. A WAL that has since been checkpointed would do harm.
-        for suffix in ("", *_SIDE_FILES):
-            files.discard(kept + suffix)
-    for suffix in present:
-        with suppress(FileExistsError, FileNotFoundError):  # A reader's close removes the WAL.
-            os.link(path + suffix, kept + suffix, follow_symlinks=False)
-    files.sync_directory(directory)
-    for suffix in ("", *_SIDE_FILES):
-        files.discard(path + suffix)
-    files.sync_directory(os.path.dirname(path))
+        set_aside(local_path(layout, provider), directory)
 
 
 def _kept_selector(layout: Layout, switch: Switch) -> str:

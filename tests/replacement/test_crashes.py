@@ -13,6 +13,7 @@ import pytest
 from loopx_sqlite import Error
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.postgresql.connection import Server
+from loopx_sqlite.postgresql.store import PostgresStore
 from tests.replacement.support import back_up, follow_advice, history, history_of, ok, refused
 from tests.support.goals import refusal
 from tests.support.postgres import CuttingProxy
@@ -29,7 +30,8 @@ def killed_at(step, project, words):
         return status != 0
     try:
         if (path := project.store_path) and path.endswith(".sqlite"):
-            reader = apsw.Connection(path)  # While it is open, the renewal is only in the WAL.
+            reader = apsw.Connection(path)  # Its snapshot keeps the renewal in the WAL alone.
+            reader.execute("BEGIN")
             reader.pragma("user_version")
         project.renew(1)
         steps, run = count(), Server._run
@@ -98,7 +100,7 @@ def whole_copies(project, cursor):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("sqlite", "file"),
+        pytest.param("sqlite", "file", marks=soak),
         pytest.param("file", "sqlite", marks=soak),
         pytest.param("file", "postgresql", marks=soak),
         pytest.param("sqlite", "postgresql", marks=soak),
@@ -176,11 +178,10 @@ def test_a_lost_answer_to_the_retirement_puts_the_old_store_back_in_service(
     assert project.goal.describe()["provider"] == "postgresql"
 
 
+@soak
 def test_a_server_that_dies_during_the_switch_holds_the_goal_until_it_is_back(
     project_on, postgres_server, monkeypatch
 ):
-    from loopx_sqlite.postgresql.store import PostgresStore
-
     project, put = project_on("sqlite", "postgresql", real_time=True), PostgresStore.put_in_service
     project.acquire()
     with monkeypatch.context() as patch:

@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -9,6 +11,7 @@ import pytest
 from loopx_sqlite import Error, Goal, testing
 from loopx_sqlite.contract.store import Commit, Conflict
 from loopx_sqlite.dba.restore import restore as restore_goal
+from loopx_sqlite.dba.set_aside import set_aside
 from loopx_sqlite.dba.target import file_target
 from tests.goals.test_witness import rolled_back
 from tests.replacement.support import (
@@ -79,20 +82,54 @@ def test_epochs_rise_even_if_the_clock_has_gone_back(any_project, monkeypatch):
     assert any_project.acquire().lease.lease_epoch > first
 
 
-def test_the_replaced_store_is_kept_with_what_only_its_wal_held(any_project):
+def test_the_replaced_store_is_kept_and_closing_it_later_harms_neither(any_project):
     project = any_project
     backup = back_up(project)
     project.acquire()
     project.renew(1)
     replaced, name = history(project), os.path.basename(project.store_path)
     kept = restore(project, backup)["kept"]
-    assert os.path.exists(f"{kept}/{name}-wal") == (project.provider == "sqlite")
     with project.open() as other:
         other.add_todo("After", todo_id="todo_after")
         project.goal.close()  # Its connection is to the old file, and must leave the new WAL be.
         assert len(project.goal.todos()) == 3
     with closing(file_target(f"{kept}/{name}").store) as store:
         assert history_of(store) == replaced
+
+
+def test_another_process_s_snapshot_neither_blocks_a_restore_nor_costs_a_commit(project):
+    backup, name = back_up(project), os.path.basename(project.store_path)
+    code = (
+        "import apsw, sys; store = apsw.Connection(sys.argv[1]); store.execute('BEGIN');"
+        "print(store.pragma('user_version'), flush=True); sys.stdin.read(); store.close()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, project.store_path], **pipes) as reader:
+        assert reader.stdout.readline() == b"2\n"
+        project.acquire()
+        replaced = history(project)
+        kept = restore(project, backup)["kept"]
+        assert os.path.getsize(f"{kept}/{name}-wal")
+        assert works(project)
+    assert os.path.getsize(f"{project.store_path}-wal")
+    assert len(history(project)) == 5
+    with closing(file_target(f"{kept}/{name}").store) as store:
+        assert history_of(store) == replaced
+
+
+def test_a_file_put_in_the_place_of_one_set_aside_never_displaces_it(tmp_path):
+    for text in ("first", "second"):
+        (tmp_path / "store").write_text(text)
+        set_aside(str(tmp_path / "store"), str(tmp_path / "kept"))
+    assert sorted(contents(tmp_path).values()) == [b"first", b"second"]
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_backup_named_current_is_not_mistaken_for_the_store(project, monkeypatch):
+    back_up(project, "current")
+    monkeypatch.chdir(project.directory)
+    assert refused(project.call("db restore", "--from", "current")) == "ambiguous_source"
+    assert restore(project, "./current")["source"] == str(project.directory / "current")
 
 
 def test_the_plan_writes_nothing(any_project):

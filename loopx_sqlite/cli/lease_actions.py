@@ -51,7 +51,8 @@ class _LeaseCommand(Command):
         if not isinstance(error, InvalidInput):
             payload["status"] = error.status
             if self.name == "acquire":
-                payload |= {"reason_code": error.code, "reason": error.message}
+                payload["reason_code"] = error.code
+                payload.setdefault("reason", error.message)
                 if error.status != "ambiguous":
                     payload["changed"] = False
                 if isinstance(error, Refused):

@@ -2,10 +2,10 @@
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goals import times
+from loopx_sqlite.leases.checks import exhausted, require, stale_version, term
 from loopx_sqlite.leases.facts import Decision, Facts, Obstacle
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.request import Request
-from loopx_sqlite.leases.rules import exhausted, require, stale_version, term
 
 
 def decide(facts: Facts, request: Request) -> Decision:

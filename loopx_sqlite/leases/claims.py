@@ -4,9 +4,9 @@ from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
 from loopx_sqlite.goals import names, times
+from loopx_sqlite.leases.checks import require
 from loopx_sqlite.leases.facts import Facts, Obstacle, claimed_by, excluded_agents
 from loopx_sqlite.leases.request import Request
-from loopx_sqlite.leases.rules import require
 
 
 def move(facts: Facts, request: Request, heir: str) -> JsonObject | None:

@@ -8,7 +8,7 @@ from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goals import names, read_model, times
 from loopx_sqlite.goals.errors import Refused, command
-from loopx_sqlite.leases import claims, gates, rules, waits
+from loopx_sqlite.leases import checks, claims, gates, waits
 from loopx_sqlite.leases.facts import Decision, Facts, Obstacle, claimed_by
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.receipts import Operation
@@ -164,14 +164,14 @@ class Completion:
             return diverged
         if self._key is None:
             return Obstacle("lease_fence_required", "it is leased, so give the lease's key")
-        if other := rules.other_holder(lease, self._owner, self._key):
+        if other := checks.other_holder(lease, self._owner, self._key):
             return other
         if self._expected_version is None:
             return Obstacle("version_required", "it is leased, so give the lease's version")
-        return rules.stale_version(lease, self._expected_version)
+        return checks.stale_version(lease, self._expected_version)
 
     def _unleased(self, facts: Facts, lease: Lease | None) -> Obstacle | None:
-        ended = rules.inactive(lease, facts.now)
+        ended = checks.inactive(lease, facts.now)
         reason = ended.reason if ended else "the holder of its lease may no longer work on it"
         if facts.mode == "hard_lease":
             code = "handoff_mode_requires_lease" if ended else "handoff_mode_lease_claim_divergence"

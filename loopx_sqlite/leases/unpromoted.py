@@ -193,6 +193,9 @@ def _admit(facts: FileFacts, request: Request) -> Decision:
             found |= {"effective": False, "reason": error.code}
         elif error.code.startswith(("todo_lease_", "lease_", "idempotency_")):
             found["lease"] = facts.leases.get(todo_id)
+        if error.code == "idempotency_key_reuse" and request.action == "acquire":
+            found["requested_write_scopes"] = list(request.write_scopes)
+            found["requested_ttl_seconds"] = request.ttl_seconds
         for conflict in found.get("conflicts", ()):
             if other := facts.lease(conflict["todo_id"]):
                 conflict |= {"version": other.version, "lease_epoch": other.lease_epoch}

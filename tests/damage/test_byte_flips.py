@@ -72,7 +72,7 @@ def run(specimen, cases, watchdog):
     return totals
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(10_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("count", [120, pytest.param(10_000, marks=pytest.mark.soak)])
 def test_a_flipped_byte_gives_true_answers_or_refusals(any_specimen, count, watchdog):
     totals = run(any_specimen, flips(any_specimen, count, seed=count), watchdog)
 

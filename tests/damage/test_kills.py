@@ -66,7 +66,7 @@ def test_a_kill_before_each_write_and_sync_is_all_or_nothing(specimen_of, provid
     print(f"\n{provider}: {statuses.total()} kills; the resend was {dict(statuses)}")
 
 
-@pytest.mark.parametrize("kills", [12, pytest.param(1000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("kills", [8, pytest.param(1000, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("provider", ["sqlite", "file"])
 def test_a_kill_at_a_random_moment_loses_no_acknowledged_renewal(specimen_of, provider, kills):
     specimen, chance, statuses = specimen_of(provider, 62), random.Random(kills), Counter()

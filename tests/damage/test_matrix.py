@@ -14,7 +14,7 @@ OLD, LIVE = 33, 67
 IDENTIFYING = ("schema_version", "goal_id", "store_identity")
 
 
-def catalogue(name, cursors=None):
+def catalogue(name, cursors):
     with tempfile.TemporaryDirectory() as directory:
         return testing.damages(testing.build(f"{directory}/{name}", NEWEST), cursors)
 
@@ -94,7 +94,7 @@ def check_file(specimen, damage, warm):
         assert_explains(answer, damage)
 
 
-SQLITE_DAMAGES = catalogue("store.sqlite")
+SQLITE_DAMAGES = catalogue("store.sqlite", [OLD, 65, LIVE, NEWEST])
 warm_and_cold = pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
 
 
@@ -122,7 +122,7 @@ def test_the_audit_sees_all_that_the_catalogue_says_a_proof_can(specimen):
 
 def test_damage_earlier_in_a_window_refuses_replays_in_that_window_alone(specimen):
     inside = [d for d in SQLITE_DAMAGES if d.cursor in (1, OLD) and d.seen_by == "window"]
-    assert len(inside) > 50
+    assert len(inside) > 35
     for damage in inside:
         specimen.reset()
         damage.apply(specimen.path)

@@ -75,7 +75,7 @@ class Inspection:
     lease from being used. `lease` is None if there is none, or if a listing found it corrupt.
     """
 
-    __slots__ = ("_fields", "_obstacle", "lease", "now", "status", "todo_id")
+    __slots__ = ("_facts", "_fields", "_obstacle", "lease", "now", "status", "todo_id")
 
     def __init__(
         self,
@@ -88,6 +88,7 @@ class Inspection:
         self.todo_id = todo_id
         self.lease = lease
         self.now = facts.now
+        self._facts = facts
         self._obstacle = obstacle
         self._fields = {"goal_id": facts.goal_id, "handoff_mode": facts.mode, **source}
         self._fields["lease_path"] = facts.lease_path(todo_id)
@@ -132,7 +133,10 @@ class Inspection:
             policy |= {"supported": False, "reason_code": "handoff_mode_retired"}
             policy["reason"] = self.reason
         head = {"ok": True, "schema_version": SCHEMA_VERSION, "action": "inspect"}
-        return head | self.as_row() | {"execution_policy": policy} | self._fields
+        # An unmet wait is shown even when it is not what stops a lease, or there is no lease.
+        wait = self._facts.wait(self.todo_id)
+        rest = {"execution_policy": policy, **(wait.details if wait else {})}
+        return head | self.as_row() | rest | self._fields
 
     def __repr__(self) -> str:
         return f"<Inspection of {self.todo_id}: {self.status}, {self.lease!r}>"

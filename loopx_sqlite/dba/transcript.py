@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from file_provider.journal import Journal
 from file_provider.store import FileStore
-from loopx_sqlite.contract import files
+from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import Error, StoreDamaged, StoreUnavailable
 from loopx_sqlite.contract.projection import Projection
@@ -19,9 +19,14 @@ _PAGE_COMMITS = 4 * WINDOW
 _CATCH_UP_ROUNDS = 3
 
 
-def commits(store: Store, after: int, head: Head) -> Iterator[Commit]:
+def commits(store: Store, after: int, head: Head, *, to_write: bool = False) -> _Stream:
     """The proved commits past the cursor `after`, up to `head`. Their bases are left out."""
+    members: dict[str, bytes] = {}
     for entry, projection in _transactions(store, after, head):
+        if to_write and store.provider == "sqlite":  # The others' states come in members.
+            members = _split(projection.text, members)
+            if (split := Projection.of_members(members.copy(), {})) == projection:
+                projection = split
         yield Commit(
             expected_revision=None,
             operation_id=entry.operation_id,
@@ -56,7 +61,7 @@ class Transcript:
 
         def history() -> _Stream:
             try:
-                yield from counted(commits(self._source, 0, head), 0, sent.update)
+                yield from counted(commits(self._source, 0, head, to_write=True), 0, sent.update)
             except StoreDamaged as damage:
                 source_damage.append(damage)
                 raise
@@ -87,7 +92,7 @@ class Transcript:
         after = known.cursor if known else 0
         if head is None or head.cursor == after:
             return 0
-        for commit in commits(self._source, after, head):
+        for commit in commits(self._source, after, head, to_write=True):
             append(self._copy, commit)
         self._require_same_head(head)
         self.head = head
@@ -131,6 +136,32 @@ def _transactions(store: Store, after: int, head: Head) -> Iterator[tuple[Entry,
         while page:  # Each is parsed by its reader, and let go before the next.
             yield page.pop()
         after = last
+
+
+def _split(text: bytes, before: dict[str, bytes]) -> dict[str, bytes]:
+    """The members of a state, in order. Those at its ends that are as `before` are not parsed."""
+    known = [(key, canonical.encode(key) + b":", value) for key, value in before.items()]
+    start, end, leading, trailing = 1, len(text) - 1, [], []
+    for key, label, value in known:
+        after = start + len(label) + len(value)
+        if not (
+            text.startswith(label, start) and text.startswith(value + b",", start + len(label))
+        ):
+            break
+        leading.append((key, value))
+        start = after + 1
+    for key, label, value in reversed(known[len(leading) :]):
+        if not (
+            text.endswith(value, start, end)
+            and text.endswith(b"," + label, start, end - len(value))
+        ):
+            break
+        trailing.append((key, value))
+        end -= len(value) + len(label) + 1
+    # Whole members have balanced quotes and brackets, so both cuts fell at the top level.
+    middle = canonical.decode(b"{%b}" % text[start:end])
+    changed = [(key, canonical.encode(value, 1)) for key, value in middle.items()]
+    return dict([*leading, *changed, *reversed(trailing)])
 
 
 def _summary(commit: Commit) -> bytes:

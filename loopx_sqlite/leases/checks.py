@@ -2,8 +2,9 @@
 
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.goals import times
-from loopx_sqlite.leases.facts import Facts, Obstacle
+from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
 
 

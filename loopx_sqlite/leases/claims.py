@@ -5,7 +5,8 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
 from loopx_sqlite.goals import names, times
 from loopx_sqlite.leases.checks import require
-from loopx_sqlite.leases.facts import Facts, Obstacle, claimed_by, excluded_agents
+from loopx_sqlite.leases.facts import Facts, claimed_by, excluded_agents
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
 
 

@@ -7,17 +7,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goals import names
 from loopx_sqlite.goals.errors import Refused, command
 from loopx_sqlite.leases.lease import Lease
-
-
-class Obstacle:
-    """Why something is not allowed: a reason code, a clause for people, and facts for programs."""
-
-    __slots__ = ("code", "details", "reason")
-
-    def __init__(self, code: str, reason: str, **details: Any) -> None:
-        self.code = code
-        self.reason = reason
-        self.details = details
+from loopx_sqlite.leases.obstacle import Obstacle
 
 
 class Decision:

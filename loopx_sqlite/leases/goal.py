@@ -12,7 +12,8 @@ from loopx_sqlite.goals.errors import GoalUnavailable
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.goals.times import Clock
-from loopx_sqlite.leases.facts import Facts, Obstacle
+from loopx_sqlite.leases.facts import Facts
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.promoted import PromotedGoal, delivery
 from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.results import Inspection, LeaseResult, ReleaseResult, TodoResult

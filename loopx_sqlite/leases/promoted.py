@@ -14,8 +14,9 @@ from loopx_sqlite.goals.state import State
 from loopx_sqlite.goals.times import Clock
 from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import receipts, rules
-from loopx_sqlite.leases.facts import Decision, Facts, Obstacle
+from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.receipts import Operation, Settled
 from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.results import SCHEMA_VERSION

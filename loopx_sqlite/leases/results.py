@@ -1,8 +1,9 @@
 """What the calls on a `Goal` return. `as_json` is what the command line prints."""
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.leases.facts import Facts, Obstacle
+from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.obstacle import Obstacle
 
 SCHEMA_VERSION = "task_lease_v0"
 

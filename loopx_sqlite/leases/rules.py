@@ -13,8 +13,9 @@ from loopx_sqlite.leases.checks import (
     stale_version,
     term,
 )
-from loopx_sqlite.leases.facts import Decision, Facts, Obstacle
+from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
 
 

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from loopx_sqlite.contract.canonical import JS_WHITESPACE, JsonObject, is_plain_text
 from loopx_sqlite.goals import names
-from loopx_sqlite.leases.facts import Obstacle
 from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.obstacle import Obstacle
 
 _FORBIDDEN = frozenset(JS_WHITESPACE + "<>")
 _RULE = "a relative path or glob of up to 160 characters, without .., spaces, < or >"

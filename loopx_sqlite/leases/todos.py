@@ -9,8 +9,9 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goals import names, read_model, times
 from loopx_sqlite.goals.errors import Refused, command
 from loopx_sqlite.leases import checks, claims, gates, waits
-from loopx_sqlite.leases.facts import Decision, Facts, Obstacle, claimed_by
+from loopx_sqlite.leases.facts import Decision, Facts, claimed_by
 from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.receipts import Operation
 from loopx_sqlite.leases.request import check_version
 

@@ -15,8 +15,9 @@ from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.state import MODES
 from loopx_sqlite.goals.times import Clock
 from loopx_sqlite.leases import rules
-from loopx_sqlite.leases.facts import Decision, Facts, Obstacle
+from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.lease_files import LeaseFiles, ReceiptFile
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.promoted import PromotedGoal, settlement
 from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.results import SCHEMA_VERSION
@@ -204,7 +205,9 @@ def _admit(facts: FileFacts, request: Request) -> Decision:
 
 
 def _require_clear(document: Document, request: Request, registry: Registry) -> None:
+    details: JsonObject = {}
     if document.mode not in MODES:
+        details = {"handoff_mode": document.mode, "supported": list(MODES)}
         code, remedy = "invalid_handoff_mode", f"Make it one of {', '.join(MODES)}."
         reason = f"the unknown handoff_mode {document.mode!r:.80} on line {document.mode_line}"
     elif request.action != "release" and (lines := document.repeated.get(request.todo_id)):
@@ -213,7 +216,7 @@ def _require_clear(document: Document, request: Request, registry: Registry) -> 
     else:
         return
     path = legacy.markdown_path(registry, request.goal_id)
-    raise GoalUnavailable(code, f"{path} has {reason}. Nothing was written. {remedy}")
+    raise GoalUnavailable(code, f"{path} has {reason}. Nothing was written. {remedy}", **details)
 
 
 def _replay(request: Request, leases: LeaseFiles, receipt: ReceiptFile) -> JsonObject | None:

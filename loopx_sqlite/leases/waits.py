@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goals import names, times
-from loopx_sqlite.leases.facts import Obstacle
+from loopx_sqlite.leases.obstacle import Obstacle
 
 _RFC_3339 = (
     r"[1-9]\d{3}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,3})?"

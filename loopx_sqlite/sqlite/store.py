@@ -97,8 +97,7 @@ class SqliteStore:
         return self._read(lambda tx: self._log(tx, before, min(limit, _LAST_CURSOR), mentions), [])
 
     def fingerprint(self, cursor: int) -> str | None:
-        row = self._read(lambda tx: tx.first("read_fingerprint", cursor=cursor), None)
-        return (row[0] or b"").decode(errors="replace") if row else None
+        return self._read(lambda tx: self._fingerprint(tx, cursor), None)
 
     def fill(self, history: Iterable[Commit]) -> None:
         self._write(lambda tx: self._fill(tx, history))
@@ -195,6 +194,12 @@ class SqliteStore:
                 proved_from = checkpoint_of(cursor)
             entries += self._entries(tx, cursor, cursor)
         return entries
+
+    def _fingerprint(self, tx: Transaction, cursor: int) -> str | None:
+        if self.goal_id or self._proved.identity:  # Otherwise any store will do, damaged or not.
+            self._proved.prove_identity(tx)
+        row = tx.first("read_fingerprint", cursor=cursor)
+        return (row[0] or b"").decode(errors="replace") if row else None
 
     def _fill(self, tx: Transaction, history: Iterable[Commit]) -> None:
         if self._proved.head(tx):

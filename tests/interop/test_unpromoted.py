@@ -161,6 +161,7 @@ def test_a_seeded_sequence_gives_the_same_answers_and_files(
             assert expected.items() <= got.items(), (command, got, expected)
         else:
             assert (got["ok"], got.get("error_code")) == (False, expected["error_code"]), command
+            assert expected.keys() - got.keys() <= {"settlement"}, (command, expected)
     assert {name: timeless(ours, text) for name, text in lease_files(ours).items()} == {
         name: timeless(theirs, text) for name, text in lease_files(theirs).items()
     }

@@ -63,7 +63,7 @@ class FileStore:
         self._identity_path = os.path.join(self._directory, "store-identity")
         self._lock = FileLock(self.path, LOCK_WAIT_SECONDS, "provider_lock_timeout")
         self._proved: Journal | None = None
-        self._rename_unsynced = False
+        self._synced_revision = ""
 
     @property
     def goal_id(self) -> str | None:
@@ -103,7 +103,7 @@ class FileStore:
             if cursor := journal.cursors.get(request.operation_id):
                 if not journal.chain.repeats(cursor, request):
                     return Conflict("operation_id_exists", journal.cursor, current)
-                self._sync_rename()  # The first attempt may have died just before this step.
+                self._sync_rename(journal)
             elif request.expected_revision != current:
                 return Conflict("provider_revision_mismatch", journal.cursor or None, current)
             else:
@@ -117,8 +117,7 @@ class FileStore:
         journal = self._read()
         if journal is None or operation_id not in journal.cursors:
             return None
-        if self._rename_unsynced:  # Being readable does not make that commit durable.
-            self._sync_rename()
+        self._sync_rename(journal)
         return journal.entry(journal.cursors[operation_id])
 
     def scan(self, after: int = 0, limit: int = 100) -> Page:
@@ -262,7 +261,7 @@ class FileStore:
                 os.unlink(staged)
             raise self._outcome_unknown(error) from error
         self._proved = journal
-        self._sync_rename()
+        self._sync_rename(journal)
 
     def _sweep(self) -> None:
         """Only the holder of the lock stages a document, so any other is left from a crash."""
@@ -272,15 +271,17 @@ class FileStore:
             if rest != sibling and ".tmp" in rest and not rest.startswith(".ts-effect."):
                 files.discard(os.path.join(self._directory, sibling))
 
-    def _sync_rename(self) -> None:
-        try:
-            files.sync_directory(self._directory)
-        except OSError as error:
-            raise self._outcome_unknown(error) from error
-        self._rename_unsynced = False
+    def _sync_rename(self, journal: Journal) -> None:
+        """Being readable does not make a document durable: its writer may have died here."""
+        revision = journal.revision(journal.cursor)
+        if revision != self._synced_revision:
+            try:
+                files.sync_directory(self._directory)
+            except OSError as error:
+                raise self._outcome_unknown(error) from error
+            self._synced_revision = revision
 
     def _outcome_unknown(self, error: OSError) -> OutcomeUnknown:
-        self._rename_unsynced = True
         return OutcomeUnknown(
             "commit_outcome_unknown",
             f"replacing {self.path} failed: {error.strerror}. The commit may have been written. "

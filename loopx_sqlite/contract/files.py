@@ -28,7 +28,11 @@ def make_directory(path: str) -> None:
 
 
 def sync_directory(path: str) -> None:
-    descriptor = os.open(path or ".", os.O_RDONLY | os.O_DIRECTORY)
+    sync(path or ".")
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -11,6 +11,7 @@ from typing import Any
 
 import apsw
 
+from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import (
     Busy,
     Error,
@@ -80,6 +81,7 @@ class Transaction:
     def __init__(self, connection: apsw.Connection, path: str) -> None:
         self.connection = connection
         self.path = path
+        self._wal_is_synced = False
 
     def rows(self, name: str, /, **parameters: Any) -> list[Any]:
         return self.connection.execute(SQLITE[name], parameters).fetchall()
@@ -95,11 +97,27 @@ class Transaction:
         try:
             self.rows("transaction/commit")
         except (apsw.Error, OSError) as error:
-            raise OutcomeUnknown(
-                "commit_outcome_unknown",
-                f"the commit to {self.path} may or may not have reached the disk ({error}). "
-                "Resend the same request: it cannot apply twice.",
-            ) from error
+            raise self._outcome_unknown(error) from error
+
+    def sync_recovered_commits(self) -> None:
+        """Run before vouching for a commit that another connection made.
+
+        A writer killed just before its sync leaves a commit that recovery shows, but that a power
+        cut could still take. Recovery needs the file to itself, so once a connection is enough.
+        """
+        if not self._wal_is_synced and _wal(self.path)[1]:
+            try:
+                files.sync(f"{self.path}-wal")  # Safe to open: SQLite keeps no lock on this file.
+            except OSError as error:
+                raise self._outcome_unknown(error) from error
+        self._wal_is_synced = True
+
+    def _outcome_unknown(self, error: Exception) -> OutcomeUnknown:
+        return OutcomeUnknown(
+            "commit_outcome_unknown",
+            f"the commit to {self.path} may or may not have reached the disk ({error}). "
+            "Resend the same request: it cannot apply twice.",
+        )
 
 
 class Database:

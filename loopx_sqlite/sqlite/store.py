@@ -300,6 +300,7 @@ def _find_and_prove(tx: Transaction, operation_id: str) -> int | None:
         wrong = Fault(cursor, "index_entry_wrong", "commits.operation_id")
         proofs.require_sound(tx, tx.faults("check_index") or [wrong])
     proofs.prove_window(tx, cursor)
+    tx.sync_recovered_commits()
     return cursor
 
 

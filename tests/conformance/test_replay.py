@@ -1,10 +1,14 @@
 """The commit and recovery table, on every provider."""
 
+import errno
+import os
+from functools import partial
+
 import pytest
 
-from loopx_sqlite.contract.errors import InvalidInput
+from loopx_sqlite.contract.errors import InvalidInput, OutcomeUnknown
 from loopx_sqlite.contract.store import Commit, Conflict
-from tests.support.stores import append, everything, grow, request
+from tests.support.stores import append, everything, grow, only, request
 
 STALE, EXISTS = "provider_revision_mismatch", "operation_id_exists"
 
@@ -131,3 +135,21 @@ def test_an_invalid_request_cannot_be_made_so_it_never_reaches_a_replay(invalid)
 
     with pytest.raises(InvalidInput, match="invalid_commit_request"):
         Commit(**valid | invalid)
+
+
+@only("sqlite", "file")
+@pytest.mark.parametrize("call", ["commit", "receipt"])
+def test_another_writers_commit_is_vouched_for_only_once_it_is_synced(site, monkeypatch, call):
+    first = request(1)
+    applied = site.open().commit(first)
+    store = site.open()
+    ask = partial(store.commit, first) if call == "commit" else partial(store.receipt, "op-1")
+
+    def failing_sync(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", failing_sync)
+        with pytest.raises(OutcomeUnknown):
+            ask()
+    assert ask().revision == applied.revision

@@ -213,9 +213,9 @@ def _locate(layout: Layout, tenant_id: str | None) -> Place:
     with suppress(GoalUnavailable):
         if chosen := selector.read(layout):
             return Place.of(chosen)
-    for provider in ("sqlite", "file"):
-        if os.path.lexists(switch.local_path(layout, provider)):
-            return Place(provider)
+    local = [Place(p) for p in ("sqlite", "file") if os.path.lexists(switch.local_path(layout, p))]
+    if local:  # A migration by LoopX leaves its source in place, with the shorter history.
+        return max(local, key=lambda place: _length(layout, place)) if local[1:] else local[0]
     newest = max(switch.witnesses(layout), key=os.path.getmtime, default="-sqlite-")
     *_, provider, digits = newest.split("-")
     if provider != "postgresql":
@@ -229,6 +229,13 @@ def _locate(layout: Layout, tenant_id: str | None) -> Place:
             + join_command(layout.goal_id, "TENANT"),
         )
     return Place(provider, f"{provider}:{digits}", **selector.tenant(provider, tenant_id))
+
+
+def _length(layout: Layout, place: Place) -> int:
+    if (store := _open_current(layout, place)) is None:
+        return 0
+    with closing(store):
+        return (_salvage(store, layout.goal_id) or (0,))[0]
 
 
 def _open_current(layout: Layout, place: Place) -> Store | None:

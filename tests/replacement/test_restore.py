@@ -21,6 +21,7 @@ from tests.replacement.support import (
     follow_advice,
     history,
     history_of,
+    move,
     ok,
     refused,
     restore,
@@ -200,6 +201,18 @@ def test_a_lost_selector_or_fence_is_made_again(any_project, file, text):
     done = restore(any_project, "current")
     assert (done["provider"], done["history_kept"]) == (any_project.provider, True)
     assert works(any_project)
+
+
+def test_without_a_selector_a_stale_store_beside_the_real_one_is_not_taken(any_project):
+    project, path = any_project, Path(any_project.store_path)
+    project.goal.close()
+    stale = path.read_bytes()
+    provider = move(project, "file" if project.provider == "sqlite" else "sqlite")["provider"]
+    project.acquire()
+    path.write_bytes(stale)
+    os.unlink(project.layout.selector)
+    done = restore(project, "current")
+    assert (done["provider"], done["source_cursor"]) == (provider, "4")
 
 
 @pytest.mark.parametrize("left", [None, "file:" + "1" * 32, "garbage\n"])

@@ -1,17 +1,16 @@
 """The full audit: every fault of the whole history, each once, with what would mend it.
 
-The window proofs say which windows are sound, on two cores. Only one that is not goes to the
-inquest. Each has a snapshot of its own, so a long audit does not hold back the WAL.
+The window proofs say which windows are sound, and only one that is not goes to the inquest.
+Each has a snapshot of its own, so a long audit does not hold back the WAL.
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import apsw
 
-from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
+from loopx_sqlite.contract.deltas import checkpoint_of
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.connection import translate
@@ -19,11 +18,10 @@ from loopx_sqlite.sqlite.evidence import READ_ERRORS, CommitRow, Evidence, Unrea
 from loopx_sqlite.sqlite.findings import REBUILD_FILE, REBUILD_INDEX, Finding, Mend
 from loopx_sqlite.sqlite.inquest import Inquest
 from loopx_sqlite.sqlite.outline import Outline, outline
-from loopx_sqlite.sqlite.walk import walk
+from loopx_sqlite.sqlite.windows import Windows, end_of, start_of
 
 Progress = Callable[[int, int], None]
 
-_WINDOWS_AHEAD = 4
 _INDEX = "commits.operation_id"
 
 
@@ -80,15 +78,15 @@ def _examine(
             yield finding
 
     yield from noted(iter(shape.findings))
-    with closing(_Windows(store, shape.newest)) as windows:
+    with closing(Windows(store, shape.newest)) as windows:
         index = store.rows("check_index")
         # A walk in order can pass over a row that a search for it would miss.
-        doubted = set() if isinstance(index, Unreadable) else {_start_of(row[0]) for row in index}
+        doubted = set() if isinstance(index, Unreadable) else {start_of(row[0]) for row in index}
         if shape.head_faults:
-            doubted.add(_start_of(shape.newest))
+            doubted.add(start_of(shape.newest))
         start = 0
         while start < shape.newest:
-            last = _end_of(start, shape.newest)
+            last = end_of(start, shape.newest)
             faults = windows.faults(start)
             unexplained = unexplained or faults
             follows_damage = start <= inquest.cursor and not inquest.ended_sound
@@ -109,56 +107,6 @@ def _examine(
         yield Finding(Fault(after, "store_rolled_back", "commits"))
     if not names:  # A proof that failed is never passed over, even if no cell can be blamed.
         yield from map(Finding, unexplained[:1])
-
-
-class _Windows:
-    """The proofs of the windows, in order. Another thread is ahead with every other one."""
-
-    def __init__(self, store: Evidence, newest: int) -> None:
-        self._store, self._newest = store, newest
-        self._second = Evidence(store.path)
-        self._thread = ThreadPoolExecutor(1)
-        self._ahead: dict[int, Future[list[Fault]]] = {}
-        self._look_ahead(0)
-
-    def faults(self, start: int) -> list[Fault]:
-        self._look_ahead(start)
-        proof = self._ahead.get(start)
-        return proof.result() if proof else self._prove(self._store, start)
-
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-        self._second.close()
-
-    def _look_ahead(self, start: int) -> None:
-        first = start + (1 - start) % (2 * WINDOW)
-        wanted = range(first, self._newest - 1, 2 * WINDOW)[:_WINDOWS_AHEAD]
-        if self._newest > WINDOW + 1:
-            self._ahead = {
-                at: self._ahead.get(at) or self._thread.submit(self._prove, self._second, at)
-                for at in wanted
-            }
-
-    def _prove(self, store: Evidence, start: int) -> list[Fault]:
-        last = _end_of(start, self._newest)
-        with store.transaction() as tx:
-            try:
-                faults = walk(tx, start, last, known=None if start else b"{}")[0]
-                if last == checkpoint_of(last):
-                    faults += tx.faults("verify_checkpoint", start=last)
-            except READ_ERRORS as error:
-                return [Fault(last, Unreadable.of(error).fault, "commits")]
-        return faults
-
-
-def _start_of(cursor: int) -> int:
-    """Where the walk that proves this commit begins."""
-    return checkpoint_of(cursor - 1) if cursor > 1 else 0
-
-
-def _end_of(start: int, newest: int) -> int:
-    """One commit further than the window, for the next checkpoint's own delta and link."""
-    return min(start + WINDOW, newest) if start else 1
 
 
 def _stray_commits(shape: Outline, inquest: Inquest, has_gap: bool) -> Iterator[Finding]:

@@ -99,7 +99,11 @@ def check(original, damage, directory):
         assert store.head().cursor == original.newest
 
 
-@each(catalogue("store.sqlite", NEWEST, CURSORS))
+# A fault at a checkpoint costs a whole window, so these are left to the soak test.
+SLOW = ("@1:garbled", "@65:garbled")
+
+
+@each([d for d in catalogue("store.sqlite", NEWEST, CURSORS) if not d.name.endswith(SLOW)])
 def test_verify_finds_it_once_and_repair_undoes_it_or_changes_nothing(original, damage, tmp_path):
     check(original, damage, tmp_path)
 

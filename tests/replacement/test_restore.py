@@ -252,7 +252,7 @@ def test_every_known_damage_has_a_way_forward(project_on, provider, stride):
         if result.status and refused(result) == "provider_protocol_violation":
             result = project.call("db restore", "--from", "current", "--execute", "--head-only")
         if result.status:
-            print("LOST", damage.name)
+            assert damage.name in ("history:deleted", "file:emptied", "file:header_overwritten")
             assert refused(result) == "nothing_to_restore", damage.name
             restore(project, "empty")
             project.goal.add_todo("Again", todo_id="todo_work")

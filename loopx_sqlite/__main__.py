@@ -22,8 +22,8 @@ def main() -> None:
     except SystemExit as stop:
         status = int(stop.code or 0)
     try:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # None if it was closed at the start.
+            stream.flush()
     except OSError:
         status = status or 1
     os._exit(status)

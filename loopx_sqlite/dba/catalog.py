@@ -13,7 +13,7 @@ from sqlglot.errors import ParseError
 
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.queries import POSTGRESQL, SQLITE
-from loopx_sqlite.dba.values import Value
+from loopx_sqlite.dba.readonly import Value
 
 POSTGRESQL_PREFIX = "postgresql/"
 

@@ -15,6 +15,7 @@ from loopx_sqlite.sqlite.connection import configure, connect, translate
 from loopx_sqlite.sqlite.hashing import Part, sha256
 
 Row = tuple[Any, ...]
+Value = int | float | str | bytes | None
 
 _READING = {
     apsw.SQLITE_SELECT,

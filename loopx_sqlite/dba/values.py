@@ -9,11 +9,10 @@ import apsw
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.dba import readonly
+from loopx_sqlite.dba.readonly import Value
 
 if TYPE_CHECKING:  # The catalog brings sqlglot, which is slow to import.
     from loopx_sqlite.dba.catalog import Query
-
-Value = int | float | str | bytes | None
 
 # This check is for an operation that the index lacks. Given a stored one, it would report a fault.
 _NEVER_SUGGESTED = {("check_hidden_operation", "operation_id")}

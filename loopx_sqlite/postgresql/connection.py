@@ -33,7 +33,7 @@ except ImportError:
     raise StoreUnavailable(
         _UNAVAILABLE,
         "the PostgreSQL provider needs psycopg. Nothing was written. "
-        "Install it with: pip install 'loopx-sqlite[postgresql]'",
+        "Install it with: pip install 'psycopg[binary]'",
     ) from None
 
 LOCK_WAIT_SECONDS = 5.0

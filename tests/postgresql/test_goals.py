@@ -115,7 +115,7 @@ def test_without_psycopg_the_refusal_says_what_to_install(host):
     words = map(str, host.arguments("task-lease acquire", *ACQUIRE))
     done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
     assert json.loads(done.stdout)["error_code"] == UNAVAILABLE
-    assert "loopx-sqlite[postgresql]" in done.stdout
+    assert "psycopg[binary]" in done.stdout
 
 
 def test_a_holder_that_this_host_has_not_registered_still_holds(host, join):

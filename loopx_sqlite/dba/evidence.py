@@ -9,7 +9,7 @@ from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Error, Fault
 from loopx_sqlite.dba import catalog, readonly
 from loopx_sqlite.dba.catalog import Query
-from loopx_sqlite.dba.values import Value
+from loopx_sqlite.dba.readonly import Value
 
 
 class Evidence(NamedTuple):

@@ -16,7 +16,7 @@ SOURCES = sorted([*ROOT.glob("loopx_sqlite/*/**/*.py"), *ROOT.glob("file_provide
 # A package may import itself and those on the lines below it, but not one beside it.
 LAYERS = [
     {"cli"},
-    {"dba"},
+    {"dba", "supervision"},
     {"testing"},
     {"leases"},
     {"goals"},

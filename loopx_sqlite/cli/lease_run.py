@@ -106,7 +106,7 @@ def run_command(
       loopx-sqlite task-lease run --goal-id example-goal --todo-id todo_work \\
         --owner agent-a --wait 60 -- make test
     """
-    from loopx_sqlite.leases.supervisor import supervise
+    from loopx_sqlite.supervision.supervisor import supervise
 
     grace_seconds, margin_seconds = _stop_times(ttl_seconds, grace_seconds)
     goal = open_goal(goal_id)

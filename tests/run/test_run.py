@@ -23,7 +23,7 @@ ENDING_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
 # Signals `run` at the moment when it has the lease and is about to let the command start.
 SIGNAL_WHILE_SPAWNING = """
 import os
-from loopx_sqlite.leases.child import Child
+from loopx_sqlite.supervision.child import Child
 start = Child.start
 Child.start = lambda *arguments: (os.kill(os.getpid(), {}), start(*arguments))
 """

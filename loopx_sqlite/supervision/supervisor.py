@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from loopx_sqlite.contract.errors import Error
-from loopx_sqlite.leases import process_group
-from loopx_sqlite.leases.child import Child
 from loopx_sqlite.leases.deadline import TICK_SECONDS, Deadline
-from loopx_sqlite.leases.guardian import ENDING_SIGNALS, Guardian, kill_time
 from loopx_sqlite.leases.hold import NOT_RENEWED, Hold
 from loopx_sqlite.leases.tenure import COMPLETED, GIVEN_UP
-from loopx_sqlite.leases.terminal import Terminal
+from loopx_sqlite.supervision import process_group
+from loopx_sqlite.supervision.child import Child
+from loopx_sqlite.supervision.guardian import ENDING_SIGNALS, Guardian, kill_time
+from loopx_sqlite.supervision.terminal import Terminal
 
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 _LAST_ACT_SECONDS = 1.0

@@ -5,15 +5,28 @@ from _thread import get_ident
 from contextlib import suppress
 
 _TEMPORARY = ".tmp"
+_SMALL_FILE_BYTES = 16384
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 def read(path: str) -> bytes | None:
     """The file's bytes, or None if there is no such file. Never use this on a live database."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return None
+    try:
+        # A renewal reads nine small files, and a file object costs more than reading one does.
+        start = os.pread(descriptor, _SMALL_FILE_BYTES, 0)
+        if len(start) < _SMALL_FILE_BYTES:
+            return start
+        with open(descriptor, "rb", buffering=0, closefd=False) as file:
+            return file.readall()
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)
 
 
 def make_directory(path: str) -> None:
@@ -47,8 +60,11 @@ def temporary_name(path: str) -> str:
 def stage(path: str, *parts: bytes, mode: int = 0o600, sync: bool = True) -> str:
     """Write a temporary sibling of `path`, and return its name. A failure leaves nothing."""
     staged = temporary_name(path)
-    discard(staged)  # Truncating instead could empty a file that a crash left linked to it.
-    descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        descriptor = os.open(staged, _CREATE, mode)
+    except FileExistsError:
+        os.unlink(staged)  # Truncating instead could empty a file that a crash left linked to it.
+        descriptor = os.open(staged, _CREATE, mode)
     try:
         for part in parts:
             rest = memoryview(part)
@@ -112,4 +128,14 @@ def process_exists(pid: int) -> bool:
         return False
     except PermissionError:
         pass
-    return True
+    return not _has_exited(pid)
+
+
+def _has_exited(pid: int) -> bool:
+    """A killed process answers signals until its parent reaps it. Only Linux tells us so."""
+    try:
+        status = read(f"/proc/{pid}/status") or b""
+    except OSError:
+        return False
+    # The first thread of a process shows as a zombie while its other threads still run.
+    return b"\nState:\tZ" in status and b"\nThreads:\t1\n" in status

@@ -31,46 +31,53 @@ class FileLock:
         self._wait_seconds = wait_seconds
         self._timeout_code = timeout_code
         self._swept = False
-        self._content = b""
+        self._held = (0, 0)
 
     def __enter__(self) -> None:
-        content = _naming_us(os.urandom(16).hex())
         try:
-            self._take(content)
-        except BaseException as error:
-            self._remove_if(content)  # An interrupt can land just after the file appeared.
-            if not isinstance(error, OSError):
+            staged = self._stage()
+            ours = (0, 0)
+            try:
+                ours = _identify(staged)
+                self._take(staged)
+                os.unlink(staged)
+            except BaseException:
+                self._remove_if(ours)  # An interrupt can land just after the file appeared.
+                files.discard(staged)
                 raise
+        except OSError as error:
             raise StoreUnavailable(
                 "provider_write_unavailable",
                 f"cannot create the lock {self.path}: {error.strerror}. Nothing was written. "
                 "Check the directory's permissions and free space, then try again.",
             ) from error
-        self._content = content
+        self._held = ours
 
     def __exit__(self, *_: object) -> None:
         # No claim is needed: nobody else removes the lock of a live process.
-        self._remove_if(self._content)
+        self._remove_if(self._held)
 
-    def _take(self, content: bytes) -> None:
-        if not self._swept or not os.path.isdir(os.path.dirname(self.path)):
-            files.make_directory(os.path.dirname(self.path))
-            files.sweep(self.path)
-            self._swept = True
+    def _stage(self) -> str:
+        content = _naming_us(os.urandom(16).hex())
+        if self._swept:
+            with suppress(FileNotFoundError):
+                return files.stage(self.path, content, sync=False)
+        files.make_directory(os.path.dirname(self.path))
+        files.sweep(self.path)
+        self._swept = True
+        return files.stage(self.path, content, sync=False)
+
+    def _take(self, staged: str) -> None:
         deadline = time.monotonic() + self._wait_seconds
         pause = _FIRST_PAUSE_SECONDS
-        staged = files.stage(self.path, content, sync=False)
-        try:
-            while not _link(staged, self.path):
-                holder = _read_holder(self.path)
-                freed = holder is not None and holder.stale and self._reclaim(holder)
-                if time.monotonic() >= deadline and not freed:
-                    raise self._timed_out(holder)
-                if not freed:
-                    time.sleep(pause)
-                    pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
-        finally:
-            files.discard(staged)
+        while not _link(staged, self.path):
+            holder = _read_holder(self.path)
+            if holder and holder.stale and self._reclaim(holder):
+                continue
+            if time.monotonic() >= deadline:
+                raise self._timed_out(holder)
+            time.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
     def _reclaim(self, holder: "_Holder") -> bool:
         token_digest = sha256(holder.token.encode("utf-8", "replace")).hexdigest()
@@ -92,10 +99,10 @@ class FileLock:
         finally:
             files.discard(claim)
 
-    def _remove_if(self, content: bytes) -> None:
+    def _remove_if(self, ours: tuple[int, int]) -> None:
         # A lock that cannot be removed must not turn a durable commit into a reported failure.
         with suppress(OSError):
-            if files.read(self.path) == content:
+            if _identify(self.path) == ours:
                 os.unlink(self.path)
 
     def _timed_out(self, holder: "_Holder | None") -> Busy:
@@ -130,6 +137,12 @@ def _read_holder(path: str) -> _Holder | None:
     # LoopX creates its lock empty and then fills it, so a young empty one may be alive.
     stale = time.time() - status.st_mtime >= _OWNERLESS_GRACE_SECONDS
     return _Holder(status.st_ino, None, _OWNERLESS_TOKEN, stale)
+
+
+def _identify(path: str) -> tuple[int, int]:
+    """Without opening it, so that a process that is out of descriptors can still unlock."""
+    status = os.stat(path)
+    return status.st_ino, status.st_mtime_ns
 
 
 def _naming_us(token: str) -> bytes:

@@ -12,6 +12,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, OutcomeUnknown
 from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Head, Store
 from loopx_sqlite.goals.errors import Contended, Refused
+from loopx_sqlite.goals.read_model import BadState
 
 RETRY_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.05
@@ -89,11 +90,15 @@ def execute(
     deadline = time.monotonic() + retry_seconds
     pause_seconds = 0.001
     while True:
-        # In this order, a commit that the lookup misses is newer than the head, and fails our CAS.
+        # A resend needs no lookup of its own: either the rules or the store turn it away.
         head = store.head()
-        if entry := store.receipt(operation.operation_id):
-            return Settled("replayed", entry, operation.receipt_in(entry))
-        outcome = _commit(store, operation, plan(head))
+        try:
+            request = plan(head)
+        except (Error, BadState):
+            if entry := store.receipt(operation.operation_id):
+                return Settled("replayed", entry, operation.receipt_in(entry))
+            raise
+        outcome = _commit(store, operation, request, head.cursor if head else 0)
         if isinstance(outcome, Settled):
             return outcome
         # Writers on other hosts share no lock file with us, so the CAS can be lost to them.
@@ -103,7 +108,7 @@ def execute(
         pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
 
 
-def _commit(store: Store, operation: Operation, request: Commit) -> Settled | Conflict:
+def _commit(store: Store, operation: Operation, request: Commit, basis: int) -> Settled | Conflict:
     outcome: Applied | Conflict | Error
     try:
         outcome = store.commit(request)
@@ -122,6 +127,8 @@ def _commit(store: Store, operation: Operation, request: Commit) -> Settled | Co
             raise
         entry = None
 
+    if entry and entry.cursor <= basis:  # It was in history before this attempt began.
+        return Settled("replayed", entry, operation.receipt_in(entry))
     if entry:
         try:
             receipt = operation.receipt_in(entry)

@@ -1,6 +1,8 @@
 import json
 import os
+import resource
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
@@ -47,6 +49,28 @@ def test_a_live_owner_is_named_and_never_evicted_however_old(tmp_path, lock_file
 
     assert list(tmp_path.iterdir()) == [lock_file]
     assert lock_file.read_text() == owner(os.getpid())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows that a process has exited")
+def test_the_lock_of_a_killed_owner_is_reclaimed_before_its_parent_reaps_it(tmp_path, lock_file):
+    with subprocess.Popen(["sleep", "60"]) as process:
+        lock_file.write_text(owner(process.pid))
+        process.kill()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+
+        with lock(tmp_path):
+            assert json.loads(lock_file.read_text())["pid"] == os.getpid()
+
+
+def test_a_process_that_can_open_no_more_files_still_unlocks(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        with lock(tmp_path):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    assert os.listdir(tmp_path) == []
 
 
 @pytest.mark.parametrize("content", ["", "[]", '{"pid": "1"}'])

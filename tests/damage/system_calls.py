@@ -13,8 +13,9 @@ def intercepted(before):
     calls = []
 
     def call(name, real, *arguments, **options):
-        calls.append(name)
-        before(len(calls))
+        if (name, *arguments[1:]) != ("open", os.O_RDONLY):
+            calls.append(name)
+            before(len(calls))
         return real(*arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:

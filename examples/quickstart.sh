@@ -38,7 +38,7 @@ expect() {
     fi
     patterns+=(-e "$text")
   done
-  grep -F "${patterns[@]}" <<< "$output" | fold -s -w 94 | sed 's/^/    /'
+  grep -F "${patterns[@]}" <<< "$output" | fold -s -w 104 | sed 's/^/    /'
 }
 
 todo=(--goal-id example-goal --todo-id todo_work)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.interop.sites import Site
-from tools.peer.loopx import Driver, Peer
+from tools.peer.loopx import Driver, Peer, WarmCommand
 from tools.peer.make_goal import copy_goal, make_goal
 
 
@@ -26,6 +26,12 @@ def peer(tmp_path_factory):
 @pytest.fixture(scope="session")
 def driver(peer):
     with Driver(peer) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def warm_loopx(peer):
+    with WarmCommand(peer) as running:
         yield running
 
 

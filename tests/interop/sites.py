@@ -45,6 +45,18 @@ class Site:
         directory = self.layout.store_directory(self.provider)
         return self.driver.store(self.provider, directory, GOAL_ID, method, *args)
 
+    def mutate(self, operation_id, mutation):
+        """Have LoopX commit one mutation, such as `{"kind": "todo_upsert", "todo": record}`."""
+        result = self.driver(
+            "mutate",
+            provider=self.provider,
+            directory=self.layout.store_directory(self.provider),
+            goal_id=GOAL_ID,
+            operation_id=operation_id,
+            mutations=[mutation],
+        )
+        assert result["status"] == "applied", result
+
     def head(self):
         with closing(Authority(self.layout)) as authority:
             return authority.raw_store().head()

@@ -80,16 +80,14 @@ class Peer:
             announcement.unlink(missing_ok=True)
 
 
-class Driver:
-    """One long-lived Node process that calls LoopX's own modules. See driver.mjs for the calls."""
+class Worker:
+    """A long-lived process that answers each line of JSON with a `result` or an `error`."""
 
-    def __init__(self, peer):
+    def __init__(self, command, **options):
         self._process = subprocess.Popen(
-            ["node", "--no-warnings", HERE / "driver.mjs"],
-            env=peer.env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
         )
+        self.pid = self._process.pid
 
     def __enter__(self):
         return self
@@ -101,15 +99,35 @@ class Driver:
         self._process.stdin.write(json.dumps({"call": call, **arguments}).encode() + b"\n")
         self._process.stdin.flush()
         line = self._process.stdout.readline()
-        answer = json.loads(line) if line else {"error": "the driver ended"}
+        answer = json.loads(line) if line else {"error": "the process ended"}
         if "error" in answer:
             raise PeerError(f"{call}: {answer['error']}")
         return answer["result"]
+
+
+class Driver(Worker):
+    """LoopX's own modules, in Node. See driver.mjs for the calls."""
+
+    def __init__(self, peer):
+        super().__init__(["node", "--no-warnings", HERE / "driver.mjs"], env=peer.env)
 
     def store(self, provider, directory, goal_id, method, *args):
         """One method of a LoopX store that is opened afresh, such as `loadAuthority`."""
         where = {"provider": provider, "directory": str(directory), "goal_id": goal_id}
         return self("store", **where, method=method, args=args)
+
+
+class WarmCommand(Worker):
+    """The `loopx` command of 2.1.1 without Python's start-up, for tests that run hundreds."""
+
+    def __init__(self, peer):
+        python = Path(peer.executable()).with_name("python")
+        # -P keeps this directory, and so this module, from hiding the package `loopx`.
+        command = [python, "-P", HERE / "warm_command.py"]
+        super().__init__(command, env=peer.env, cwd=peer.env["HOME"])
+
+    def run(self, *arguments):
+        return Result(*self("run", arguments=list(map(str, arguments))))
 
 
 def _set_up():

@@ -92,7 +92,7 @@ def figures(results):
             **results["machine"]
         ),
         "A pair of figures is ours / LoopX's, and a ratio is LoopX's median over ours. The memory "
-        "of a LoopX command includes its daemon. A history has 130 commits unless it says otherwise.",
+        "of a LoopX command includes its daemon. A history has 130 commits unless stated.",
         f"Floors add up what one core cannot avoid: starting Python with Click "
         f"({number(floors['python_with_click'])} ms), a sync ({number(floors['sync'])} ms) and "
         f"SHA-256 ({number(floors['sha256']['1MiB'])} ms for each MiB).",

@@ -120,7 +120,7 @@ def _windows(report: Report) -> Html:
 def _faults(report: Report) -> Html:
     by_query: dict[str, list[Fault]] = defaultdict(list)
     for fault in report.faults:
-        found = report.evidence.get(fault)
+        found = report.queries.get(fault)
         by_query[found.query.name if found else ""].append(fault)
     total = report.fault_counts.total()
     note = None
@@ -146,8 +146,8 @@ def _fault_card(report: Report, name: str, faults: list[Fault]) -> Html:
         complaints = (_line(line, False) for line in (report.complaints or ())[:_COMPLAINTS])
         said = tag("pre", *complaints) if report.complaints else None
         return tag("div.card.fault", tag("div", listed), tag("div", tag("p.note", source), said))
-    query, values, row = report.evidence[faults[0]]
-    returned = {report.evidence[fault].row.name for fault in faults}
+    query, values, row = report.queries[faults[0]]
+    returned = {report.queries[fault].row.name for fault in faults}
     pairs = (f"{name}={value!s}" for name, value in values.items() if value is not None)
     settings = [word for pair in pairs for word in ("--set", pair)]
     lines = query.filled(values).split("\n")[len(query.header) :]

@@ -10,8 +10,8 @@ from loopx_sqlite.dba.target import Target, file_target
 from loopx_sqlite.dba.verify import Expectation, Remedy, Verdict, verify_file
 from loopx_sqlite.goals.errors import command
 from loopx_sqlite.sqlite.audit import Progress
-from loopx_sqlite.sqlite.findings import Mend
-from loopx_sqlite.sqlite.repair import Mender
+from loopx_sqlite.sqlite.audit.findings import Mend
+from loopx_sqlite.sqlite.audit.mending import Mender
 
 
 class Repair(NamedTuple):

@@ -11,7 +11,7 @@ from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Store
-from loopx_sqlite.dba.evidence import Evidence, trace
+from loopx_sqlite.dba.fault_queries import FaultQuery, queries_that_show
 from loopx_sqlite.dba.stats import records
 from loopx_sqlite.dba.target import Target
 from loopx_sqlite.dba.timeline import Timeline
@@ -37,7 +37,7 @@ class Report:
     faults: dict[Fault, Remedy] = field(default_factory=dict)
     """The first few. `fault_counts` counts them all, by name."""
     fault_counts: Counter[str] = field(default_factory=Counter)
-    evidence: dict[Fault, Evidence] = field(default_factory=dict)
+    queries: dict[Fault, FaultQuery] = field(default_factory=dict)
     complaints: list[str] | None = None
     """Those of SQLite's integrity check, if it ran."""
     damaged_windows: set[int] = field(default_factory=set)
@@ -81,7 +81,7 @@ def gather(target: Target) -> Report:
     if sqlite_path and faults:
         expected = Expectation.of(target)
         listed = list(report.faults)
-        report.evidence = trace(sqlite_path, listed, expected.goal_id, expected.identity)
+        report.queries = queries_that_show(sqlite_path, listed, expected.goal_id, expected.identity)
     return report
 
 

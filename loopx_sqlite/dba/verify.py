@@ -10,7 +10,7 @@ from loopx_sqlite.contract.store import Store
 from loopx_sqlite.dba.target import Target
 from loopx_sqlite.goals import fence, selector, witness
 from loopx_sqlite.sqlite.audit import Progress, examine, integrity_complaints
-from loopx_sqlite.sqlite.findings import REBUILD_FILE, Finding, Mend
+from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, Finding, Mend
 from loopx_sqlite.sqlite.store import SqliteStore
 
 Remedy = Literal["repair", "repair_from_backup", "restore"]
@@ -82,7 +82,7 @@ def verify_file(
     counter = _Counter(progress)
     faults: list[tuple[Fault, Remedy]] = []
     for finding in examine(path, expected.goal_id, expected.identity, counter, backup):
-        if not finding.continues:
+        if not finding.is_echo:
             faults.append((finding.fault, _remedy(finding, has_backup=backup is not None)))
         if keep and finding.mend:
             keep(finding.mend)

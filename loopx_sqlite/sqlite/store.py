@@ -106,7 +106,7 @@ class SqliteStore:
         from loopx_sqlite.sqlite.audit import audit
 
         try:
-            yield from audit(self.path, self.goal_id, self._proved.identity, progress)
+            yield from audit(self._database, self.goal_id, self._proved.identity, progress)
         except FileNotFoundError:
             if self._existing_only:
                 raise self._gone() from None

@@ -8,12 +8,10 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-import apsw
 import pytest
 
 from loopx_sqlite import Error, StoreDamaged, testing
 from loopx_sqlite.contract import canonical, deltas
-from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Commit, Conflict
 from loopx_sqlite.sqlite.store import SqliteStore
@@ -90,13 +88,9 @@ def commit(*arguments, **changes):
     return lambda store: store.commit(request(*arguments, **changes))
 
 
-def query(name):
-    def run(store):
-        with closing(apsw.Connection(store.path)) as connection:
-            if rows := connection.execute(SQLITE[name]).fetchall():
-                raise StoreDamaged(store.path, [Fault(*row) for row in rows])
-
-    return run
+def audit(store):
+    if faults := list(store.audit()):
+        raise StoreDamaged(store.path, faults)
 
 
 class Check(NamedTuple):
@@ -180,10 +174,9 @@ CHECKS = {
         Check("checkpoints.cursor IS NOT NULL", "1", "checkpoints@1:deleted", "checkpoint_missing"),
     ],
     "check_checkpoints": [
-        Check("cursor % 64 <> 1", "0", "checkpoints@2:stray", "stray_row",
-              query("check_checkpoints")),
-        Check("cursor > coalesce((SELECT max(cursor) FROM commits), 0)", "0",
-              "checkpoints@129:stray", "stray_row", query("check_checkpoints")),
+        Check("cursor % 64 <> 1", "0", "checkpoints@2:stray", "stray_row", audit),
+        Check("cursor > coalesce(:newest, (SELECT max(cursor) FROM commits), 0)", "0",
+              "checkpoints@129:stray", "stray_row", audit),
     ],
     "check_window": [
         Check("own.cursor IS NULL", "0", "commits@3:deleted_behind_index", "commit_missing"),

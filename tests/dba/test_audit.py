@@ -13,7 +13,7 @@ from loopx_sqlite import StoreUnsupported, testing
 from loopx_sqlite.dba.repair import repair
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.dba.verify import verify
-from loopx_sqlite.sqlite import windows
+from loopx_sqlite.sqlite.audit import windows
 from loopx_sqlite.sqlite.backup import copy_store
 from loopx_sqlite.sqlite.store import SqliteStore
 
@@ -48,6 +48,25 @@ def test_a_sound_store_has_no_fault_and_progress_reaches_its_head(path):
     calls = []
     assert audit(path, lambda *call: calls.append(call)) == []
     assert calls == [(done, NEWEST) for done in (1, 65, 129, 193, 257, NEWEST)]
+
+
+def test_an_open_store_audits_through_its_own_connection_and_not_from_its_cache(path, monkeypatch):
+    with open(path, "r+b", buffering=0) as disk, SqliteStore(path, None) as store:
+        assert list(store.audit()) == []
+        monkeypatch.setattr(apsw, "Connection", None)
+        assert list(store.audit()) == []
+        monkeypatch.undo()
+        status = os.stat(path)
+        disk.seek(disk.read().index(b'[{"result":40}]'))
+        disk.write(b'[{"result":41}]')
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))  # As when a disk decays.
+
+        assert [fault.cursor for fault in store.audit()] == [40]
+
+
+def test_a_goal_id_that_is_not_utf8_is_a_fault(path):
+    testing.set_cell(path, "metadata", "goal_id", b"\xff", as_text=True)
+    assert audit(path) == [(None, "other_goal", "metadata.goal_id")]
 
 
 def test_faults_in_every_window_are_each_listed_once(path):

@@ -11,7 +11,7 @@ import pytest
 from loopx_sqlite import Busy, Error, testing
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.dba import repair as planning
-from loopx_sqlite.sqlite import repair as mending
+from loopx_sqlite.sqlite.audit import diagnosis, mending
 from loopx_sqlite.sqlite.backup import copy_store
 from tests.support.cli import call
 from tests.support.goals import Project
@@ -215,7 +215,7 @@ def test_an_extra_index_survives(path):
 
 def test_a_mended_copy_that_fails_its_audit_never_replaces_the_store(path, monkeypatch):
     testing.delete_row(path, "head")
-    monkeypatch.setattr("loopx_sqlite.sqlite.inquest._put_state", lambda *_: mending.REBUILD_INDEX)
+    monkeypatch.setattr(diagnosis, "_put_state", lambda *_: mending.REBUILD_INDEX)
     assert_refused(path, code="repair_failed")
 
 

@@ -12,20 +12,21 @@ from loopx_sqlite.dba.catalog import Query
 from loopx_sqlite.dba.readonly import Value
 
 
-class Evidence(NamedTuple):
+class FaultQuery(NamedTuple):
     query: Query
     values: dict[str, Value]
     row: Fault
     """As the query returns it. The audit goes on to name the cell, so its words may differ."""
 
 
-def trace(
+def queries_that_show(
     path: str, faults: list[Fault], goal_id: str | None, identity: str | None
-) -> dict[Fault, Evidence]:
+) -> dict[Fault, FaultQuery]:
     """Leaves out a fault that no query returns, such as one that stops SQLite itself."""
     names = [name for name in catalog.names() if name.startswith(("check_", "verify_"))]
     proofs = list(map(catalog.find, names))
-    fixed: dict[str, Value] = {"goal_id": goal_id, "identity": identity, "states_from": None}
+    fixed: dict[str, Value] = {"goal_id": goal_id, "identity": identity}
+    fixed |= {"newest": None, "states_from": None}
 
     @cache
     def rows(query: Query, *values: Value) -> dict[int | None, list[Fault]]:
@@ -36,7 +37,7 @@ def trace(
                 by_cursor.setdefault(row[0], []).append(Fault(*row[:3]))
         return by_cursor
 
-    def candidates(fault: Fault) -> Iterator[Evidence]:
+    def candidates(fault: Fault) -> Iterator[FaultQuery]:
         for aim in _aims(fault.cursor):
             aim |= fixed
             for query in proofs:
@@ -47,12 +48,12 @@ def trace(
                     cursors = returned if fault.place.startswith("head") else [fault.cursor]
                     for row in (row for cursor in cursors for row in returned.get(cursor, ())):
                         if _likeness(fault, row) or (row.cursor and row.cursor == fault.cursor):
-                            yield Evidence(query, values, row)
+                            yield FaultQuery(query, values, row)
 
     found = {}
     for fault in faults:
         if shown_by := list(candidates(fault)):
-            found[fault] = max(shown_by, key=lambda evidence: _likeness(fault, evidence.row))
+            found[fault] = max(shown_by, key=lambda shown: _likeness(fault, shown.row))
     return found
 
 

@@ -15,7 +15,7 @@ class Mend(NamedTuple):
 class Finding(NamedTuple):
     fault: Fault
     mend: Mend | None = None
-    continues: bool = False
+    is_echo: bool = False
     """True if an earlier finding has said it, as the first row of a gap does for the rest."""
 
 

@@ -1,10 +1,13 @@
 """Reading a store that may be damaged: rows as bytes, and a failed read as a value."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import apsw
 
+from loopx_sqlite.contract.errors import StoreDamaged
 from loopx_sqlite.sqlite.backup import open_damaged
 from loopx_sqlite.sqlite.connection import Database, Transaction, configure, connect
 
@@ -50,14 +53,43 @@ class StateRow(NamedTuple):
     mistyped: str
 
 
-class Evidence(Database):
-    """A store's rows. Outside `transaction`, each read is a snapshot of its own."""
+class RawStore:
+    """A store's rows, for one audit. Outside `snapshot`, each read is a snapshot of its own.
 
-    opens_normally = True
+    It reads through `shared`, an open store's connection, if there is one and it works: preparing
+    the statements again would cost more than running them on a short history.
+    """
+
+    def __init__(self, path: str, shared: Database | None = None) -> None:
+        self.path = path
+        self._own = _TolerantDatabase(path)
+        self._database: Database = self._own
+        self._tx: Transaction | None = None
+        if shared:
+            with suppress(StoreDamaged), shared.transaction() as tx:
+                tx.connection.release_memory()  # Cached pages would hide what the disk has lost.
+                self._database = shared
+
+    @property
+    def opens_normally(self) -> bool:
+        return self._own.opens_normally
+
+    def close(self) -> None:
+        self._own.close()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Transaction]:
+        if self._tx:
+            yield self._tx
+            return
+        with self._database.transaction() as self._tx:
+            try:
+                yield self._tx
+            finally:
+                self._tx = None
 
     def rows(self, name: str, /, **parameters: Any) -> list[Any] | Unreadable:
-        with self._turn:
-            tx = self._connected()
+        with self.snapshot() as tx:
             try:
                 return tx.rows(name, **parameters)
             except READ_ERRORS as error:
@@ -81,14 +113,20 @@ class Evidence(Database):
         return StateRow(*rows[0]) if rows else None
 
     def pragma(self, name: str) -> int:
-        with self._turn:
-            value: int = self._connected().connection.pragma(name)
+        with self.snapshot() as tx:
+            value: int = tx.connection.pragma(name)
         return value
 
     @cached_property
     def indexed_ids(self) -> dict[int, bytes]:
         """The operation id that the index has for a cursor, where the table has another."""
         return dict(self.readable("audit/find_wrong_entries"))
+
+
+class _TolerantDatabase(Database):
+    """Opens a file that is cut short or has a garbled schema, too."""
+
+    opens_normally = True
 
     def _connected(self) -> Transaction:
         if self._open is None:

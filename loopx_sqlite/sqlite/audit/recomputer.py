@@ -5,8 +5,8 @@ from hashlib import sha256
 
 import apsw
 
+from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow
 from loopx_sqlite.sqlite.connection import Transaction, configure
-from loopx_sqlite.sqlite.evidence import READ_ERRORS, CommitRow
 
 _ANY_DIGEST = b"0" * 64
 _BLANK = CommitRow(b"trial", _ANY_DIGEST, _ANY_DIGEST, None, None, b"[]", b"[]")
@@ -16,13 +16,13 @@ def digest_of(state: bytes | None) -> bytes | None:
     return None if state is None else sha256(state).hexdigest().encode()
 
 
-class Scratch:
+class Recomputer:
     """An empty store in memory, made on first use. A sound store's audit never needs it."""
 
     def __init__(self) -> None:
         self._identity = ""
 
-    def step(self, state: bytes, delta: bytes | None) -> bytes | str:
+    def apply(self, state: bytes, delta: bytes | None) -> bytes | str:
         """The state after `delta`, or the name of the fault that stops it."""
         try:
             self._tx.rows("repair/put_commit", cursor=2, **_BLANK.cells() | {"delta": delta or b""})

@@ -13,11 +13,11 @@ import apsw
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import Busy, Error, Fault, OutcomeUnknown, StoreDamaged
+from loopx_sqlite.sqlite.audit.findings import REBUILD_INDEX, Mend
+from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, StateRow
+from loopx_sqlite.sqlite.audit.survey import survey
 from loopx_sqlite.sqlite.backup import copy_store, discard_database, open_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure, translate
-from loopx_sqlite.sqlite.evidence import READ_ERRORS, CommitRow, Evidence, StateRow
-from loopx_sqlite.sqlite.findings import REBUILD_INDEX, Mend
-from loopx_sqlite.sqlite.outline import outline
 
 Judge = Callable[[str], list[Fault]]
 """The faults that make a mended copy unfit to become the store."""
@@ -116,8 +116,8 @@ class Mender:
 def _salvage(source: str, work: str) -> None:
     """Write every row that can be read, and that the schema accepts, into a new file."""
     files.publish(files.stage(work, sync=False), work)
-    with closing(Evidence(source)) as store:
-        shape = outline(store, None, None, None)
+    with closing(RawStore(source)) as store:
+        shape = survey(store, None, None, None)
         with _writing(work, store.pragma("page_size")) as tx:
             tx.rows("schema", goal_id=shape.goal_id or "", identity=shape.identity or "")
 

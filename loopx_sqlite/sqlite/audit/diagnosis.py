@@ -3,6 +3,9 @@
 A failed proof shows only that two things disagree. But a state has several sources (its delta, a
 checkpoint, the head, a backup) and several digests (its commit's two, and its child's link). Once
 any source reproduces a digest, the state is known, and every cell can be judged against it.
+
+A commit digest "seals" the state and the commit's id, events and receipts. A "spare" is the
+backup's row at the same cursor.
 """
 
 from collections.abc import Iterator
@@ -11,10 +14,10 @@ from typing import NamedTuple
 from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.errors import Fault, InvalidJson
 from loopx_sqlite.contract.projection import Projection
-from loopx_sqlite.sqlite.evidence import CommitRow, Evidence, StateRow, Unreadable
-from loopx_sqlite.sqlite.findings import Finding, Mend
-from loopx_sqlite.sqlite.outline import Outline
-from loopx_sqlite.sqlite.scratch import Scratch, digest_of
+from loopx_sqlite.sqlite.audit.findings import Finding, Mend
+from loopx_sqlite.sqlite.audit.raw_store import CommitRow, RawStore, StateRow, Unreadable
+from loopx_sqlite.sqlite.audit.recomputer import Recomputer, digest_of
+from loopx_sqlite.sqlite.audit.survey import Survey
 
 _SEALED = ("operation_id", "events", "receipts")
 _SMALLEST_COMMIT_BYTES = 128  # Its two digests.
@@ -29,22 +32,28 @@ class _State(NamedTuple):
     """If not proved, the one that is stored."""
 
 
-class Inquest:
-    def __init__(self, store: Evidence, outline: Outline, backup: Evidence | None) -> None:
-        self._store, self._outline, self._backup = store, outline, backup
-        self._scratch = Scratch()
+class _Gap(NamedTuple):
+    fault: str
+    is_mendable: bool
+
+
+class Diagnosis:
+    def __init__(self, store: RawStore, survey: Survey, backup: RawStore | None) -> None:
+        self._store, self._survey, self._backup = store, survey, backup
+        self._recomputer = Recomputer()
         self._parent = _State(b"{}", True, None)
-        self._gaps: dict[str, tuple[str, bool]] = {}
-        self._backup_run = (0, False)
+        self._gaps: dict[str, _Gap] = {}
+        """By table, the run of lost rows that `cursor` is in."""
+        self._gap_end, self._backup_fills_gap = 0, False
         self.cursor = 0
         """The last commit that was examined."""
         self.ended_sound = True
-        self.returned: set[int] = set()
+        self.reclaimed_strays: set[int] = set()
         """The stray rows that turned out to be missing commits."""
-        self.odd_ids: set[int] = set()
+        self.doubtful_ids: set[int] = set()
         """The commits whose operation id may be damaged, which the index is not to blame for."""
 
-    def examine(self, start: int, last: int) -> Iterator[Finding]:
+    def of_commits(self, start: int, last: int) -> Iterator[Finding]:
         """The commits after `start`. Unless it stopped there, the checkpoint there is sound."""
         if start != self.cursor:
             checkpoint = self._store.checkpoint(start)
@@ -54,17 +63,17 @@ class Inquest:
             self._gaps.clear()
         while self.cursor < last:
             self.cursor += 1
-            findings = self._examine(self.cursor)
+            findings = self._diagnose(self.cursor)
             self.ended_sound = self._parent.is_proved and not findings
             yield from findings
-            if "commits" in self._gaps and not self._gaps["commits"][1]:
+            if "commits" in self._gaps and not self._gaps["commits"].is_mendable:
                 self._skip_gap()
 
-    def _examine(self, cursor: int) -> list[Finding]:
+    def _diagnose(self, cursor: int) -> list[Finding]:
         is_checkpoint = cursor == deltas.checkpoint_of(cursor)
         checkpoint = self._store.checkpoint(cursor) if is_checkpoint else None
-        is_newest = cursor == self._outline.newest
-        copies = [checkpoint, self._outline.head if is_newest else None]
+        is_newest = cursor == self._survey.newest
+        copies = [checkpoint, self._survey.head if is_newest else None]
         if is_checkpoint and self._backup:
             copies.append(self._backup.checkpoint(cursor))
         sources = [row.projection for row in copies if isinstance(row, StateRow) and row.projection]
@@ -77,7 +86,7 @@ class Inquest:
             state, mend = self._replace_commit(cursor, sources)
             fault = Fault(cursor, row.fault if row else "commit_missing", "commits")
             findings = [self._in_gap(fault, mend)]
-            self.odd_ids.add(cursor)
+            self.doubtful_ids.add(cursor)
         if is_checkpoint:
             findings += self._judge_checkpoint(cursor, checkpoint, state)
         if is_newest:
@@ -89,15 +98,15 @@ class Inquest:
         self, cursor: int, row: CommitRow, sources: list[bytes]
     ) -> tuple[_State, list[Finding]]:
         parent, spare = self._parent, self._spare(cursor)
-        stepped = self._scratch.step(parent.text, row.delta)
-        spare_stepped = spare and self._scratch.step(parent.text, spare.delta)
-        texts = [t for t in (stepped, *sources, spare_stepped, parent.text) if isinstance(t, bytes)]
+        applied = self._recomputer.apply(parent.text, row.delta)
+        spare_applied = spare and self._recomputer.apply(parent.text, spare.delta)
+        texts = [t for t in (applied, *sources, spare_applied, parent.text) if isinstance(t, bytes)]
         state, is_sealed = self._settle_state(cursor, row, texts)
         is_known = state.is_proved or digest_of(state.text) == row.state_digest
 
         names: dict[str, str] = {}
         original = row if is_sealed else None
-        if is_known and not is_sealed and self._outline.identity:
+        if is_known and not is_sealed and self._survey.identity:
             original = self._original(cursor, row, spare, state.text)
             for column in self._suspects(cursor, row, original, state.text):
                 names[column] = "commit_digest_mismatch"
@@ -106,18 +115,18 @@ class Inquest:
         if row.parent_state_digest != parent.digest and (parent.digest or cursor == 1):
             names["parent_state_digest"] = "parent_mismatch"
         delta = row.delta
-        if stepped == "delta_malformed" or (
-            parent.is_proved and not (is_known and stepped == state.text)
+        if applied == "delta_malformed" or (
+            parent.is_proved and not (is_known and applied == state.text)
         ):
-            names["delta"] = stepped if isinstance(stepped, str) else "state_digest_mismatch"
-            is_spare = spare and spare_stepped == state.text
+            names["delta"] = applied if isinstance(applied, str) else "state_digest_mismatch"
+            is_spare = spare and spare_applied == state.text
             delta = spare.delta if spare and is_spare else _delta_between(parent, state)
         if mistyped := row.mistyped.split():
             if original is None and {"commit_digest", *_SEALED}.intersection(mistyped):
                 names.pop("", None)
             names |= dict.fromkeys(mistyped, "wrong_type")
         if names.keys() & {"", "operation_id"}:
-            self.odd_ids.add(cursor)
+            self.doubtful_ids.add(cursor)
 
         mend = None
         has_link = parent.is_proved or not names.keys() & {"parent_state_digest", "delta"}
@@ -174,7 +183,7 @@ class Inquest:
         if original:
             columns = ("commit_digest", *_SEALED)
             return [name for name in columns if getattr(row, name) != getattr(original, name)]
-        actual = self._scratch.commit_digest(self._outline.identity or "", cursor, row, state)
+        actual = self._recomputer.commit_digest(self._survey.identity or "", cursor, row, state)
         if actual is None:
             return ["operation_id"]
         # Any change to the data changes nearly every digit, so a near miss is a damaged digest.
@@ -185,20 +194,20 @@ class Inquest:
     def _replace_commit(self, cursor: int, sources: list[bytes]) -> tuple[_State, Mend | None]:
         """Look for a missing commit among the stray rows and in the backup."""
         parent = self._parent
-        strays = list(self._outline.stray_commits)[:_STRAYS_TRIED]
+        strays = list(self._survey.stray_commits)[:_STRAYS_TRIED]
         donors = [(stray, self._store.commit(stray)) for stray in strays]
         if (spare := self._spare(cursor)) and self._backup_rejoins(cursor):
             donors.append((cursor, spare))
         for origin, donor in donors:
             if not (parent.is_proved and isinstance(donor, CommitRow)):
                 continue
-            text = self._scratch.step(parent.text, donor.delta)
+            text = self._recomputer.apply(parent.text, donor.delta)
             if (
                 isinstance(text, bytes)
                 and self._seals(cursor, donor, text)
                 and self._store.indexed_ids.get(cursor) in (None, donor.operation_id)
             ):
-                self.returned.add(origin)
+                self.reclaimed_strays.add(origin)
                 state = _State(text, True, digest_of(text))
                 links = {"state_digest": state.digest, "parent_state_digest": parent.digest}
                 cells = donor.cells() | links | {"cursor": cursor}
@@ -211,17 +220,18 @@ class Inquest:
 
     def _backup_rejoins(self, cursor: int) -> bool:
         """Whether the backup has this whole gap, and ends it in the state that the store needs."""
-        if cursor > self._backup_run[0]:
+        if cursor > self._gap_end:
             end = cursor
-            while end < self._outline.newest and self._spare(end):
+            while end < self._survey.newest and self._spare(end):
                 if isinstance(self._store.commit(end + 1), CommitRow):
                     break
                 end += 1
             last, link = self._spare(end), self._link_to(end)
-            if end == self._outline.newest and self._outline.head:
-                link = self._outline.head.digest
-            self._backup_run = end, bool(last and link and last.state_digest == link)
-        return self._backup_run[1]
+            if end == self._survey.newest and self._survey.head:
+                link = self._survey.head.digest
+            self._gap_end = end
+            self._backup_fills_gap = bool(last and link and last.state_digest == link)
+        return self._backup_fills_gap
 
     def _judge_checkpoint(
         self, cursor: int, row: StateRow | Unreadable | None, state: _State
@@ -238,7 +248,7 @@ class Inquest:
         return [Finding(Fault(cursor, name, f"checkpoints.{c}"), mend) for c, name in names.items()]
 
     def _judge_head(self, cursor: int, state: _State) -> list[Finding]:
-        heads, mend = self._outline.heads, _put_state("put_head", cursor, state)
+        heads, mend = self._survey.heads, _put_state("put_head", cursor, state)
         if isinstance(heads, Unreadable):
             return [Finding(Fault(cursor, heads.fault, "head"), mend)]
         if not heads:
@@ -253,15 +263,16 @@ class Inquest:
         return [Finding(fault, mend) for fault in faults]
 
     def _in_gap(self, fault: Fault, mend: Mend | None) -> Finding:
-        kind = fault.name, mend is not None
-        continues, self._gaps[fault.place] = self._gaps.get(fault.place) == kind, kind
-        return Finding(fault, mend, continues)
+        gap = _Gap(fault.name, mend is not None)
+        is_echo = self._gaps.get(fault.place) == gap
+        self._gaps[fault.place] = gap
+        return Finding(fault, mend, is_echo)
 
     def _skip_gap(self) -> None:
         """A wild cursor can open a gap of any length, so go straight to the window of its end."""
-        newest = self._outline.newest
+        newest = self._survey.newest
         found = self._store.rows("audit/find_next", cursor=self.cursor)
-        if isinstance(found, Unreadable) or self._gaps["commits"][0] != "commit_missing":
+        if isinstance(found, Unreadable) or self._gaps["commits"].fault != "commit_missing":
             size = self._store.pragma("page_count") * self._store.pragma("page_size")
             end = newest if self.cursor > size // _SMALLEST_COMMIT_BYTES else self.cursor
         else:
@@ -269,10 +280,10 @@ class Inquest:
         self.cursor = max(self.cursor, deltas.checkpoint_of(end) - 1)
 
     def _seals(self, cursor: int, row: CommitRow, state: bytes) -> bool:
-        return self._scratch.seals(self._outline.identity or "", cursor, row, state)
+        return self._recomputer.seals(self._survey.identity or "", cursor, row, state)
 
     def _link_to(self, cursor: int) -> bytes | None:
-        child = self._store.commit(cursor + 1) if cursor < self._outline.newest else None
+        child = self._store.commit(cursor + 1) if cursor < self._survey.newest else None
         return child.parent_state_digest if isinstance(child, CommitRow) else None
 
     def _spare(self, cursor: int) -> CommitRow | None:

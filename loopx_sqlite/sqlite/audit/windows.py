@@ -6,41 +6,31 @@ whatever it has not vouched for is proved here.
 """
 
 import os
-import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault
-from loopx_sqlite.sqlite.evidence import READ_ERRORS, Evidence, Unreadable
+from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, RawStore, Unreadable
 from loopx_sqlite.sqlite.walk import walk
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _COMMIT_OVERHEAD_BYTES = 28 << 10  # Whatever its state, a commit costs as much as hashing this.
 _WORTH_A_PROCESS_BYTES = 256 << 20
 
 
 class Windows:
-    def __init__(self, store: Evidence, newest: int) -> None:
+    def __init__(self, store: RawStore, newest: int) -> None:
         self._store, self._newest = store, newest
-        self._second: subprocess.Popen[bytes] | None = None
+        self._second: Popen[bytes] | None = None
         self._vouched = 0
         extent = store.readable("read_extent", start=checkpoint_of(max(newest, 1)))
         work = newest * ((extent[0][1] if extent else 0) + _COMMIT_OVERHEAD_BYTES)
         if work >= _WORTH_A_PROCESS_BYTES and sys.executable and (os.cpu_count() or 1) > 1:
-            with suppress(OSError):
-                self._second = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        __name__,
-                        os.path.abspath(store.path),
-                        str(newest),
-                    ],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                )
+            self._second = _start_second(store.path, newest)
 
     def faults(self, start: int) -> list[Fault]:
         """Those of the commits after `start`, which is 0 or a checkpoint, up to `end_of` it."""
@@ -67,9 +57,9 @@ def end_of(start: int, newest: int) -> int:
     return min(start + WINDOW, newest) if start else 1
 
 
-def _prove(store: Evidence, start: int, newest: int) -> list[Fault]:
+def _prove(store: RawStore, start: int, newest: int) -> list[Fault]:
     last = end_of(start, newest)
-    with store.transaction() as tx:
+    with store.snapshot() as tx:
         try:
             faults = walk(tx, start, last, known=None if start else b"{}")[0]
             if last == checkpoint_of(last):
@@ -79,13 +69,20 @@ def _prove(store: Evidence, start: int, newest: int) -> list[Fault]:
     return faults
 
 
-def _vouch(path: str, newest: int) -> None:
-    with closing(Evidence(path)) as store:
+def _start_second(path: str, newest: int) -> "Popen[bytes] | None":
+    from subprocess import DEVNULL, PIPE, Popen  # As slow to import as a short history to audit.
+
+    command = [sys.executable, "-P", "-m", __package__, os.path.abspath(path), str(newest)]
+    try:
+        return Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL)
+    except OSError:
+        return None
+
+
+def vouch(path: str, newest: int) -> None:
+    """Print the start of every other window, for as long as they are sound."""
+    with closing(RawStore(path)) as store:
         for start in range(WINDOW + 1, newest, 2 * WINDOW):
             if _prove(store, start, newest):
                 return
             print(start, flush=True)
-
-
-if __name__ == "__main__":
-    _vouch(sys.argv[1], int(sys.argv[2]))

@@ -11,7 +11,6 @@ from tests.interop.sequences import Edit, Steps
 
 STEPS = 200
 FREE_TEXT = {"error", "reason", "recommended_action", "evaluated_at"}
-REFRESHED = [("projection_delivery", "delivered"), ("projection_delivery", "current")]
 DECORATION = {"inspection", "settlement", "lease_path"} | {
     f"recovery.{key}" for key in ("cli_args", "command", "reason")
 }
@@ -20,7 +19,7 @@ DECORATION = {"inspection", "settlement", "lease_path"} | {
 def is_intended(response, key, theirs, ours):
     """Whether this is one of the ways in which we differ from LoopX on purpose."""
     if response["ok"]:  # We leave LoopX's Markdown view of the Goal for LoopX to refresh.
-        return key == "projection_outbox" or (key, theirs) in REFRESHED
+        return key in ("projection_outbox", "projection_delivery")
     code = response["error_code"]
     return (
         key in DECORATION

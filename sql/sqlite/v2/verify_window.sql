@@ -82,8 +82,8 @@ edits AS (
 
 -- 4. The state at :start, as its members up to the last that is edited, and the text after them.
 origin AS NOT MATERIALIZED (
-    SELECT coalesce(CAST(:known AS TEXT), (SELECT projection FROM checkpoints WHERE cursor = :start))
-        AS state
+    SELECT coalesce(CAST(:known AS TEXT), checkpoints.projection) AS state
+    FROM metadata LEFT JOIN checkpoints ON checkpoints.cursor = :start
 ),
 
 members AS MATERIALIZED (
@@ -96,16 +96,15 @@ members AS MATERIALIZED (
     FROM (
         SELECT member.*, member.json,
                iif(printf('%d', key) = key AND key + 0 BETWEEN 0 AND 4294967294, key + 0, key) AS rank
-        FROM json_each((SELECT state FROM origin)) AS member
+        FROM origin CROSS JOIN json_each(origin.state) AS member
     )
     WHERE rank <= (SELECT max(rank) FROM edits)
 ),
 
-untouched AS (
-    -- From the first member past those, if there is one, to the closing brace.
-    SELECT substr(CAST(state AS BLOB), min(
-        2 + (SELECT coalesce(sum(length(object) - 1), 0) FROM members), octet_length(state)
-    )) AS rest
+untouched AS MATERIALIZED (
+    -- From the first member past those to the closing brace. Empty if they were the last.
+    SELECT substr(CAST(state AS BLOB),
+                  2 + (SELECT coalesce(sum(length(object) - 1), 0) FROM members)) AS rest
     FROM origin
 ),
 
@@ -204,7 +203,10 @@ states AS (
     SELECT
         commits.cursor, operation_id, events, receipts, state_digest, commit_digest,
         CAST((SELECT concat('{', group_concat(piece, ','),
-                            iif(count(piece) > 0, (SELECT ',' FROM untouched WHERE length(rest) > 1)))
+                            CASE (SELECT min(length(rest), 2) FROM untouched)
+                                WHEN 0 THEN '}'
+                                WHEN 2 THEN iif(count(piece) > 0, ',')
+                            END)
               FROM pieces WHERE since <= commits.cursor AND commits.cursor < until) AS BLOB)
             AS opening
     FROM commits
@@ -222,15 +224,15 @@ verdicts AS (
                         json_quote(iif(cursor > 1, (SELECT store_identity FROM metadata)
                                                    || ':' || (cursor - 1))),
                         ',"next_projection":') AS BLOB),
-            opening, (SELECT rest FROM untouched),
+            opening, rest,
             CAST(concat(',"operation_id":', json_quote(CAST(operation_id AS TEXT)),
                         ',"receipts":', receipts, '}') AS BLOB)
         ) IS commit_digest AS commit_digest_holds,
-        sha256(opening, (SELECT rest FROM untouched)) IS state_digest AS state_digest_holds,
+        sha256(opening, rest) IS state_digest AS state_digest_holds,
         cursor IN malformed AS is_malformed,
         cursor IN (SELECT min(since) FROM pieces WHERE failed) AS does_not_apply,
-        iif(cursor >= :states_from, CAST(opening || (SELECT rest FROM untouched) AS BLOB)) AS state
-    FROM states
+        iif(cursor >= :states_from, CAST(opening || rest AS BLOB)) AS state
+    FROM states CROSS JOIN untouched
     LIMIT -1 OFFSET 0
 )
 

@@ -23,6 +23,7 @@ from loopx_sqlite.cli.base import (
 )
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.contract.errors import Error, InvalidInput
+from loopx_sqlite.goals.registry import RUNTIME_ROOT_VARIABLE
 from loopx_sqlite.leases import deadline
 from loopx_sqlite.leases.request import DEFAULT_TTL_SECONDS
 
@@ -53,6 +54,7 @@ class _RunCommand(Command):
 @click.option("--todo-id", required=True, help="The Todo.")
 @click.option("--owner", required=True, help="The agent that does the work.")
 @click.option("--idempotency-key", help="Names this one execution.  [default: a new key]")
+@click.option("--adopt", metavar="KEY", help="Take over the owner's live lease that has this key.")
 @click.option(
     "--ttl-seconds",
     type=int,
@@ -99,7 +101,7 @@ def run_command(
     75 if the lease was not obtained or was lost.
 
     The command gets LOOPX_GOAL_ID, LOOPX_TODO_ID, LOOPX_LEASE_OWNER, LOOPX_LEASE_KEY,
-    LOOPX_LEASE_EPOCH (its fencing token) and LOOPX_REGISTRY.
+    LOOPX_LEASE_EPOCH (its fencing token), LOOPX_REGISTRY and LOOPX_SQLITE_RUNTIME_ROOT.
 
     \b
     Example:
@@ -111,8 +113,10 @@ def run_command(
     grace_seconds, margin_seconds = _stop_times(ttl_seconds, grace_seconds)
     goal = open_goal(goal_id)
     hold = goal.hold(todo_id, ttl_seconds=ttl_seconds, margin_seconds=margin_seconds, **options)
+    registry = goal.registry()
     environment = {
-        "LOOPX_REGISTRY": os.path.abspath(goal.registry().path),
+        "LOOPX_REGISTRY": registry.path,
+        RUNTIME_ROOT_VARIABLE: registry.runtime_root if registry.given_root else "",
         "LOOPX_GOAL_ID": goal.goal_id,
         "LOOPX_TODO_ID": hold.todo_id,
         "LOOPX_LEASE_OWNER": hold.owner,

@@ -1,6 +1,5 @@
 """Restoring a Goal: from a backup, from what is left of its own store, or from nothing."""
 
-import glob
 import os
 from collections import deque
 from contextlib import closing, suppress
@@ -15,12 +14,13 @@ from loopx_sqlite.dba.salvage import Salvaged
 from loopx_sqlite.dba.switch import Place
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.dba.transcript import Progress, Transcript
-from loopx_sqlite.goals import creation, fence, selector
+from loopx_sqlite.goals import creation, fence, legacy, promotion, selector
 from loopx_sqlite.goals.errors import GoalUnavailable, Refused, join_command, restore_command
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.read_model import BadState
 from loopx_sqlite.goals.state import State, first_projection
 from loopx_sqlite.leases.goal import Goal
+from loopx_sqlite.leases.lease_files import LeaseFiles
 from loopx_sqlite.sqlite.store import SqliteStore
 
 CURRENT = "current"
@@ -65,6 +65,7 @@ def restore(
 
 class _Restore:
     def __init__(self, goal: Goal, source: str, head_only: bool, tenant_id: str | None) -> None:
+        promotion.await_end(goal.authority)
         self._goal, self._layout = goal, (layout := goal.authority.layout)
         self._source_name, self._head_only = source, head_only or source == EMPTY
         self._fault: str | None = None
@@ -78,6 +79,14 @@ class _Restore:
         self._source: Store | None = self._current if self._from_current else None
         if self._from_current and self._current is None:
             raise self._nothing_left("the Goal's store is missing or empty")
+        if source == EMPTY and (state := self._valid(self._replaced())) and state.todos:
+            self.close()
+            raise Refused(
+                "store_not_lost",
+                f"the Goal's store still proves {len(state.todos)} of its Todos, which starting "
+                "from nothing would drop. Nothing was written. To go on from them, ending every "
+                "lease:" + restore_command(layout.goal_id),
+            )
         if not self._from_current and source != EMPTY:
             self._source = file_target(source).store
 
@@ -133,6 +142,7 @@ class _Restore:
         return summary | replacement.report(self._layout, incoming.switch) | {"status": "restored"}
 
     def _summary(self, cursor: int, state: State, replaced: Salvaged | None) -> JsonObject:
+        before = self._valid(replaced) or state
         return {
             "goal_id": state.goal_id,
             "provider": self._place.provider,
@@ -142,7 +152,8 @@ class _Restore:
             "history_kept": not self._head_only,
             "fault": self._fault,
             "todo_count": len(state.todos),
-            "leases_ended": restore_commit.active_todos(state),
+            "todos_lost": sorted(before.todos.keys() - state.todos.keys()),
+            "leases_ended": restore_commit.active_todos(state, before),
             "fence_raised": self._new_fence is not None,
         }
 
@@ -162,6 +173,11 @@ class _Restore:
         except BadState as error:
             reason = f"{self._described()} holds no valid state of {goal_id!r}: {error}"
             raise self._nothing_left(reason) from None
+
+    def _valid(self, found: Salvaged | None) -> State | None:
+        with suppress(BadState):
+            return State(self._layout.goal_id, found[1]) if found else None
+        return None
 
     def _replaced(self) -> Salvaged | None:
         return _salvage(self._current, self._layout.goal_id) if self._current else None
@@ -190,10 +206,8 @@ class _Restore:
             if fence.read(layout):
                 return None
         # Lease files are the authority of a Goal that was never promoted, and a fence ends that.
-        unpromoted = not (os.path.lexists(layout.fence) or self._replaced())
-        if unpromoted and glob.glob(f"{glob.escape(layout.legacy_leases)}/*.json"):
-            raise self._goal.authority.not_promoted()
-        if unpromoted and self._source_name in (CURRENT, EMPTY) and not switch.witnesses(layout):
+        had_store = os.path.lexists(layout.fence) or legacy.witnesses(layout) or self._replaced()
+        if not had_store and (self._source_name in (CURRENT, EMPTY) or len(LeaseFiles(layout))):
             raise self._goal.authority.not_promoted()
         fields = creation.creation_fields(self._goal.registry(), layout.goal_id)
         return fields | {"creation_completed": True}
@@ -202,10 +216,11 @@ class _Restore:
         return "the Goal's store" if self._from_current else self._source_name
 
     def _nothing_left(self, reason: str) -> Error:
-        return Refused(
-            "nothing_to_restore",
-            f"{reason}. Nothing was written. {selector.from_backup(self._layout.goal_id)}",
-        )
+        if self._valid(self._replaced()):
+            advice = "The Goal is as it was. Give one of its own backups."
+        else:
+            advice = selector.from_backup(self._layout.goal_id)
+        return Refused("nothing_to_restore", f"{reason}. Nothing was written. {advice}")
 
 
 def _locate(layout: Layout, tenant_id: str | None) -> Place:
@@ -216,14 +231,14 @@ def _locate(layout: Layout, tenant_id: str | None) -> Place:
     local = [Place(p) for p in ("sqlite", "file") if os.path.lexists(switch.local_path(layout, p))]
     if local:  # A migration by LoopX leaves its source in place, with the shorter history.
         return max(local, key=lambda place: _length(layout, place)) if local[1:] else local[0]
-    newest = max(switch.witnesses(layout), key=os.path.getmtime, default="-sqlite-")
+    newest = max(legacy.witnesses(layout), key=os.path.getmtime, default="-sqlite-")
     *_, provider, digits = newest.split("-")
     if provider != "postgresql":
         return Place("file" if provider == "file" else "sqlite")
     if tenant_id is None:
         # A store made here instead would be a second authority.
         raise GoalUnavailable(
-            "local_authority_selector_missing",
+            selector.MISSING,
             "the Goal is on PostgreSQL, and its selector is lost. Nothing was written. If the "
             "server has lost it too, give --tenant-id. Otherwise select it again:"
             + join_command(layout.goal_id, "TENANT"),

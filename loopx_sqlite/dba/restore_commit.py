@@ -17,8 +17,9 @@ _FLOOR = "lease_epoch_floor"
 _NOBODY = "restore"
 
 
-def active_todos(state: State) -> list[str]:
-    return sorted(todo for todo, lease in state.leases.items() if lease.get("status") != "released")
+def active_todos(*states: State) -> list[str]:
+    leases = (item for state in states for item in state.leases.items())
+    return sorted({todo for todo, lease in leases if lease.get("status") != "released"})
 
 
 def closing_commit(

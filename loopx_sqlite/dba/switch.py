@@ -19,7 +19,7 @@ from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidJson, StoreUnsupported
 from loopx_sqlite.dba.set_aside import empty_wal, set_aside
-from loopx_sqlite.goals import fence, selector, witness
+from loopx_sqlite.goals import fence, legacy, selector, witness
 from loopx_sqlite.goals.errors import Refused
 from loopx_sqlite.goals.layout import Layout
 
@@ -161,15 +161,11 @@ def finish(layout: Layout, switch: Switch) -> None:
     if new.provider != "postgresql":
         files.sync_directory(layout.store_directory(new.provider))
     # A File store keeps its identity, and so the name of its witness.
-    for path in witnesses(layout):
+    for path in legacy.witnesses(layout):
         os.replace(path, f"{directory}/{os.path.basename(path)}")
         files.sync_directory(os.path.dirname(path))
     witness.write(layout.witness(new.identity), *switch.sealed_at)
     _select(layout, new)
-
-
-def witnesses(layout: Layout) -> list[str]:
-    return glob.glob(glob.escape(layout.witness("")) + "*")
 
 
 def discard_unused_copies(layout: Layout) -> None:

@@ -50,17 +50,23 @@ def read_markdown(registry: Registry, goal_id: str, known: Document | None = Non
         raise _unreadable(path, str(error)) from None
 
 
+def witnesses(layout: Layout) -> list[str]:
+    """The Goal's witness files. Any one of them shows that it has had a store."""
+    directory, prefix = os.path.split(layout.witness(""))
+    found = os.listdir(directory) if os.path.isdir(directory) else ()
+    return [f"{directory}/{name}" for name in found if name.startswith(prefix)]
+
+
 def require_never_promoted(registry: Registry, layout: Layout) -> None:
     """A Goal that has had a store never falls back on these files, whatever has gone missing."""
-    goal_id, (directory, prefix) = layout.goal_id, os.path.split(layout.witness(""))
-    for name in os.listdir(directory) if os.path.isdir(directory) else ():
-        if name.startswith(prefix):
-            raise GoalUnavailable(
-                "canonical_authority_required",
-                f"the Goal {goal_id!r} has had a store, as {directory}/{name} shows, but that and "
-                "its fence are gone. Its lease files are out of date. Nothing was written. "
-                + selector.from_backup(goal_id),
-            )
+    goal_id = layout.goal_id
+    if found := witnesses(layout):
+        raise GoalUnavailable(
+            "canonical_authority_required",
+            f"the Goal {goal_id!r} has had a store, as {found[0]} shows, but that and its fence "
+            "are gone. Its lease files are out of date. Nothing was written. "
+            + selector.from_backup(goal_id),
+        )
     if (registry.entry(goal_id) or {}).get("creation_operation_id"):
         raise GoalUnavailable(
             "canonical_authority_required",

@@ -5,6 +5,7 @@ From then on nobody may write them, and the plan, which the fence names by its d
 that they held. So after a crash the same call carries on from the plan, whatever became of them.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import closing
 from hashlib import sha256
@@ -50,6 +51,29 @@ def promote(
     return _report("promoted", plan)
 
 
+def await_end(authority: Authority) -> None:
+    """Wait for a promotion that is running, and refuse if one was cut short."""
+    layout = authority.layout
+    if not os.path.exists(_plan_path(layout)):
+        return
+    with authority.lock:
+        if _is_unfinished(authority):
+            raise GoalUnavailable(
+                "promotion_unfinished",
+                "the Goal's promotion was cut short. Nothing was written, and nothing is lost: "
+                f"its Todos and leases are in {_plan_path(layout)}. Finish it:"
+                + command("goal promote --execute", goal_id=layout.goal_id),
+            )
+
+
+def _is_unfinished(authority: Authority) -> bool:
+    """A crash can leave the plan behind the first commit, and then it must never be used again."""
+    layout = authority.layout
+    if not os.path.exists(_plan_path(layout)) or legacy.witnesses(layout) or not _read_plan(layout):
+        return False
+    return selector.read(layout) is None or not authority.has_commits()
+
+
 def _preview(authority: Authority, provider: str | None, planner: Planner) -> JsonObject:
     if _is_finished(authority):
         return _already_promoted(authority.layout, provider)
@@ -62,8 +86,8 @@ def _is_finished(authority: Authority) -> bool:
     layout = authority.layout
     if fence.read(layout) is None:
         return authority.is_promoted()  # Refuses a store that has lost its fence.
-    if _read_plan(layout):
-        return selector.read(layout) is not None and authority.has_commits()
+    if _is_unfinished(authority):
+        return False
     if authority.store().head() is None:
         raise GoalUnavailable(
             "canonical_lease_authority_unavailable",

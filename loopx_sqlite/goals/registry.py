@@ -14,6 +14,8 @@ from loopx_sqlite.goals.errors import Refused, command
 Path = str | os.PathLike[str]
 
 PROJECT_REGISTRY = ".loopx/registry.json"
+RUNTIME_ROOT_VARIABLE = "LOOPX_SQLITE_RUNTIME_ROOT"
+"""How `task-lease run` passes on its `--runtime-root`. It holds for $LOOPX_REGISTRY alone."""
 _GLOBAL_REGISTRY = "registry.global.json"
 _ENVELOPE = "loopx_project_registry_envelope_v1"
 _HEADER_KEYS = {"schema_version", "minimum_writer_protocol", "payload_sha256"}
@@ -26,7 +28,7 @@ class Registry:
         self.path = path
         self.text = text
         self.header, self.document = _decode(path, b"{}" if text is None else text)
-        self._given_root = runtime_root
+        self.given_root = runtime_root
         self._root: str | None = None
         self._agents: dict[str, list[str]] = {}
 
@@ -44,12 +46,14 @@ class Registry:
                 host = _global_registry(runtime_root)
                 chosen = host if os.path.exists(host) else chosen
         chosen = os.path.abspath(os.path.expanduser(chosen))
+        if not runtime_root and chosen == os.environ.get("LOOPX_REGISTRY"):
+            runtime_root = os.environ.get(RUNTIME_ROOT_VARIABLE)
         return cls(chosen, _read(chosen), runtime_root)
 
     def reread(self) -> "Registry":
         """This same object, unless the file's bytes have changed."""
         text = _read(self.path)
-        return self if text == self.text else Registry(self.path, text, self._given_root)
+        return self if text == self.text else Registry(self.path, text, self.given_root)
 
     @property
     def project_root(self) -> str:
@@ -60,7 +64,7 @@ class Registry:
     def runtime_root(self) -> str:
         if self._root is None:
             listed = native_path(self.document.get("common_runtime_root") or "")
-            root = os.path.expanduser(self._given_root or listed or _default_root())
+            root = os.path.expanduser(self.given_root or listed or _default_root())
             self._root = root if os.path.isabs(root) else os.path.join(self.project_root, root)
         return self._root
 

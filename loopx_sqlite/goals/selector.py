@@ -22,6 +22,7 @@ from loopx_sqlite.goals.names import invalid, is_hex
 from loopx_sqlite.goals.times import Clock
 
 PROVIDERS = ("sqlite", "file", "postgresql")
+MISSING = "local_authority_selector_missing"
 STORE_MISSING = "local_authority_provider_missing"
 MISMATCH = "local_authority_provider_identity_mismatch"
 UNAVAILABLE = "local_authority_provider_unavailable"

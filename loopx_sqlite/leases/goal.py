@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals import names
+from loopx_sqlite.goals import names, selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.errors import GoalUnavailable
 from loopx_sqlite.goals.layout import Layout
@@ -171,6 +171,7 @@ class Goal:
         ttl_seconds: int | None = None,
         write_scopes: Sequence[str] = (),
         write_worktree: Path | None = None,
+        adopt: str | None = None,
         wait_seconds: float = 0,
         margin_seconds: float | None = None,
         on_lost: "Callable[[LeaseLost], object] | None" = None,
@@ -178,12 +179,13 @@ class Goal:
         """For a `with`: acquire, renew in the background, and release at the end of the block.
 
         A lease that cannot be renewed counts as lost `margin_seconds` before it expires.
+        `adopt` is the key of a live lease of `owner`'s, to take over instead of acquiring.
         """
         from loopx_sqlite.leases.hold import Hold
         from loopx_sqlite.leases.tenure import Tenure
 
         tenure = Tenure(
-            self, todo_id, owner, idempotency_key, ttl_seconds, write_scopes, write_worktree
+            self, todo_id, owner, idempotency_key, ttl_seconds, write_scopes, write_worktree, adopt
         )
         return Hold(tenure, wait_seconds, margin_seconds, on_lost)
 
@@ -309,6 +311,14 @@ class Goal:
         self.close()
 
     def _read(self) -> tuple[Facts, JsonObject]:
+        try:
+            return self._backend().read()
+        except GoalUnavailable as error:
+            if error.status != "missing" and error.code != selector.MISSING:
+                raise
+        from loopx_sqlite.goals import promotion
+
+        promotion.await_end(self.authority)  # It raises the fence before it makes the store.
         return self._backend().read()
 
     def _backend(self) -> "PromotedGoal | UnpromotedGoal":

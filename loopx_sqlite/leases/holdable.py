@@ -1,4 +1,4 @@
-"""The public calls of `Goal` that holding a lease rests on. Every kind of Goal has them."""
+"""The calls of `Goal` that a hold rests on. `Goal` makes holds, so they cannot import it."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -32,6 +32,18 @@ class Holdable(Protocol):
         owner: str,
         idempotency_key: str,
         expected_version: int,
+        ttl_seconds: int,
+    ) -> LeaseResult: ...
+
+    def transfer(
+        self,
+        todo_id: str,
+        *,
+        owner: str,
+        idempotency_key: str,
+        expected_version: int,
+        new_owner: str,
+        new_idempotency_key: str,
         ttl_seconds: int,
     ) -> LeaseResult: ...
 

@@ -112,6 +112,12 @@ class Inspection:
     def seconds_left(self) -> float:
         return self.lease.expiry - self.now if self.lease and self.lease.is_live(self.now) else 0
 
+    @property
+    def epoch_floor(self) -> int:
+        """What the Goal's last restore lifted its epochs to. 0 if it has had none."""
+        floor = self._facts.member("lease_epoch_floor")
+        return floor if type(floor) is int else 0
+
     def as_row(self) -> JsonObject:
         """What differs between the leases of one Goal."""
         row = {

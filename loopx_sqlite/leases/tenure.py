@@ -17,7 +17,7 @@ from loopx_sqlite.leases.deadline import MIN_TTL_SECONDS, Deadline
 from loopx_sqlite.leases.holdable import Holdable
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.request import Request
-from loopx_sqlite.leases.results import Inspection, TodoResult
+from loopx_sqlite.leases.results import Inspection, LeaseResult, TodoResult
 
 COMPLETED, RELEASED, TRANSFERRED = "todo_completed", "lease_released", "lease_transferred"
 GIVEN_UP = {
@@ -50,6 +50,7 @@ class Tenure:
         ttl_seconds: int | None,
         write_scopes: Sequence[str],
         write_worktree: Path | None,
+        adopt: str | None,
     ) -> None:
         self.key_is_new = key is None
         key = f"hold-{os.urandom(12).hex()}" if key is None else key
@@ -69,12 +70,16 @@ class Tenure:
         if self.ttl_seconds < MIN_TTL_SECONDS:
             rule = f"at least {MIN_TTL_SECONDS} seconds: a shorter lease cannot be renewed in time"
             raise names.invalid("invalid_ttl", "TTL", ttl_seconds, rule)
-        self.write_scopes = request.write_scopes
-        self._write_worktree = write_worktree
+        if adopt is not None and (request.write_scopes or write_worktree):
+            rule = "no write scope or worktree with it: an adopted lease keeps its own"
+            raise names.invalid("invalid_adoption", "adoption of the key", adopt, rule)
+        self._write_scopes, self._write_worktree = request.write_scopes, write_worktree
+        self._adopted_key = None if adopt is None else names.key(adopt)
         self.lease: Lease | None = None
         self.expiry: Deadline | None = None
         self.may_be_granted = False
         self._epoch: int | None = None
+        self._epoch_floor = 0
         self._unsettled_renewal: int | None = None
 
     @property
@@ -82,21 +87,27 @@ class Tenure:
         return self._epoch is not None
 
     def acquire(self) -> None:
-        send = partial(
-            self.goal.acquire,
-            self.todo_id,
-            owner=self.owner,
-            idempotency_key=self.key,
-            ttl_seconds=self.ttl_seconds,
-            write_scopes=self.write_scopes,
-            write_worktree=self._write_worktree,
-        )
-        try:
-            self._epoch = _settled(send).lease.lease_epoch
-        except OutcomeUnknown:
-            self.may_be_granted = True
-            raise
-        self.may_be_granted = True
+        """Get a lease that no other execution is working under."""
+        request = self._first_request()
+
+        def send() -> LeaseResult:
+            try:
+                return request()
+            except OutcomeUnknown:
+                self.may_be_granted = True
+                raise
+
+        result = _settled(send)
+        # Unless it was we who sent it before, a request that changes nothing is somebody else's.
+        if result.status in ("replayed", "no_change") and not self.may_be_granted:
+            raise Refused(
+                "idempotency_key_reuse",
+                f"the key {self.key} holds {self.todo_id} already, and work may be running under "
+                "it. That lease was left as it is. Leave the key out to get a new one; or, to "
+                "take that lease over, give the key as `--adopt` (in Python, `adopt`).",
+                todo_id=self.todo_id,
+            )
+        self._epoch, self.may_be_granted = result.lease.lease_epoch, True
 
     def await_turn(self, refusal: Error, until: float, cancelled: Event) -> bool:
         """Wait, by reading alone, for what `refusal` met to pass. False if that is of no use."""
@@ -104,7 +115,7 @@ class Tenure:
             in_the_way = [self.todo_id]
         elif refusal.code == "write_scope_conflict":
             in_the_way = [other["todo_id"] for other in refusal.facts["conflicts"]]
-        elif isinstance(refusal, Busy | StoreUnavailable):
+        elif isinstance(refusal, Busy):
             in_the_way = []
         else:
             return False
@@ -159,7 +170,7 @@ class Tenure:
             known_seconds = self.expiry.seconds_left()
             if expiry.seconds_left() < known_seconds <= seen.seconds_left:
                 expiry = self.expiry  # A slow answer is a vague one, and agrees with what we knew.
-        self.lease, self.expiry = lease, expiry
+        self.lease, self.expiry, self._epoch_floor = lease, expiry, seen.epoch_floor
         return lease, seen.seconds_left
 
     def release(self) -> None:
@@ -198,6 +209,30 @@ class Tenure:
             lease_epoch=self._epoch,
         )
 
+    def _first_request(self) -> Callable[[], LeaseResult]:
+        if self._adopted_key is None:
+            return partial(
+                self.goal.acquire,
+                self.todo_id,
+                owner=self.owner,
+                idempotency_key=self.key,
+                ttl_seconds=self.ttl_seconds,
+                write_scopes=self._write_scopes,
+                write_worktree=self._write_worktree,
+            )
+        # A transfer spends the old key, so that only one of those who know it can adopt it.
+        lease = self.goal.inspect(self.todo_id).lease
+        return partial(
+            self.goal.transfer,
+            self.todo_id,
+            owner=self.owner,
+            idempotency_key=self._adopted_key,
+            expected_version=lease.version if lease else 0,
+            new_owner=self.owner,
+            new_idempotency_key=self.key,
+            ttl_seconds=self.ttl_seconds,
+        )
+
     def _at_current_version(self, send: Callable[[int], _T]) -> _T | None:
         """None if the lease is no longer ours. A renewal that got in first costs another try."""
         refused_at, refusal = None, None
@@ -220,6 +255,8 @@ class Tenure:
 
     def _ending(self, seen: Inspection) -> LeaseLost:
         lease = seen.lease
+        if self.lease and seen.epoch_floor != self._epoch_floor:
+            return self.lost("goal_restored", "the Goal was restored, which ends every lease")
         if lease is None:
             return self.lost("lease_not_active", "its record is gone")
         if not self._is_this_tenure(lease):

@@ -166,7 +166,7 @@ class _Supervisor:
             return loss
         # The command may have done that itself, and be on its way out.
         if self._last_act_ends is None:
-            nobody_follows = loss.code == COMPLETED and not hold.tenure.write_scopes
+            nobody_follows = loss.code == COMPLETED and not hold.lease.write_scopes
             seconds = math.inf if nobody_follows else _LAST_ACT_SECONDS
             self._last_act_ends = Deadline.after(seconds)
         return loss if self._last_act_ends.has_passed() else None

@@ -58,7 +58,8 @@ def test_no_lease_epoch_or_revision_survives_a_restore(project_on, provider):
 
     done = restore(project, backup)
 
-    assert (done["leases_ended"], done["history_kept"]) == (["todo_work"], True)
+    assert done["leases_ended"] == ["todo_lost", "todo_other", "todo_work"]
+    assert (done["todos_lost"], done["history_kept"]) == (["todo_lost"], True)
     assert history(project)[:-1] == copied
     assert [listed.status for listed in project.goal.leases()] == ["released", "released"]
     with project.refuses("idempotency_key_reuse"):
@@ -292,8 +293,15 @@ def test_a_damaged_backup_is_used_only_when_asked_for_its_head(project):
 def test_another_goal_s_backup_is_refused(project):
     with Goal.create("other", project.registry) as other:
         path = other.authority.store_path()
-    with project.refuses("nothing_to_restore"):
+    with project.refuses("nothing_to_restore") as raised:
         restore_goal(project.goal, path, execute=True)
+    assert "--from empty" not in raised.value.message
+
+
+def test_a_goal_does_not_start_from_nothing_while_its_todos_can_be_proved(any_project):
+    with any_project.refuses("store_not_lost") as raised:
+        restore_goal(any_project.goal, "empty", execute=True)
+    assert follow_advice(any_project, raised.value.message)["todo_count"] == 2
 
 
 @pytest.mark.parametrize("fields", [{"expires_at": "soon"}, {"version": -1}, {"lease_epoch": []}])

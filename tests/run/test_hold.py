@@ -19,7 +19,8 @@ from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.leases import hold as hold_module
 from loopx_sqlite.leases import tenure as tenure_module
 from tests.run.processes import PATIENCE_SECONDS, until
-from tests.support.goals import GOAL_ID, refusal
+from tests.support.goals import GOAL_ID, Project, refusal
+from tests.support.unpromoted import Unpromoted
 
 
 def hold(project, todo_id="todo_work", **options):
@@ -118,6 +119,7 @@ def test_each_hold_makes_a_key_of_its_own(project):
         ({"wait_seconds": float("nan")}, "invalid_wait"),
         ({"margin_seconds": 201}, "invalid_margin"),
         ({"write_scopes": "src"}, "invalid_write_scope"),
+        ({"write_scopes": ["src"], "adopt": "key"}, "invalid_adoption"),
         ({"owner": "agent-z", "wait_seconds": 600}, "owner_not_registered"),
     ],
 )
@@ -141,10 +143,34 @@ def test_the_deadline_allows_for_an_expiry_that_was_rounded_down(project):
 
 
 def test_a_replayed_acquire_gets_the_time_that_is_left_and_not_a_new_ttl(project):
-    project.acquire()
-    project.clock.now += 150
+    def late_replay(send, count):
+        project.clock.now += 150 * (count == 2)
+        return lose_first_response(send, count)
+
+    intercept(project, "acquire", late_replay)
     with hold(project, margin_seconds=0) as lease:
         assert 400 < lease.deadline.seconds_left() <= 450
+
+
+@pytest.mark.parametrize("kind", [Project, Unpromoted])
+def test_two_holds_never_share_a_lease_through_its_key(tmp_path, kind):
+    with kind(tmp_path) as project, hold(project) as first:
+        with project.refuses("idempotency_key_reuse"), hold(project, wait_seconds=600):
+            pass
+        first.refresh()
+
+
+@pytest.mark.parametrize("kind", [Project, Unpromoted])
+def test_only_one_hold_adopts_a_lease_and_it_keeps_the_scopes(tmp_path, kind):
+    adopting = {"idempotency_key": None, "adopt": "execution-a"}
+    with kind(tmp_path) as project:
+        project.acquire(write_scopes=["src/"], ttl_seconds=60)
+        with hold(project, **adopting) as lease:
+            assert (lease.epoch, lease.lease.write_scopes) == (2, ["src/"])
+            with project.refuses("lease_cas_mismatch"), hold(project, **adopting):
+                pass
+            lease.refresh()
+        assert status(project) == "released"
 
 
 def test_a_slow_reading_of_the_clock_neither_lengthens_nor_shortens_the_lease(project, host):

@@ -15,6 +15,8 @@ from tests.run.processes import (
     finish,
     is_running,
 )
+from tests.support.cli import EXECUTABLE
+from tests.support.goals import Project
 
 AS_HOLDER = """--goal-id "$LOOPX_GOAL_ID" --todo-id "$LOOPX_TODO_ID" --owner "$LOOPX_LEASE_OWNER" \
     --idempotency-key "$LOOPX_LEASE_KEY" --expected-version 1 > /dev/null"""
@@ -77,6 +79,38 @@ def test_a_held_todo_exits_75_with_the_reason_and_runs_nothing(runs):
     assert json.loads(stderr).items() >= {("error_code", "todo_lease_conflict"), ("ok", False)}
     assert not (runs.directory / "ran").exists()
     assert runs.actions() == ["acquire"]
+
+
+def test_a_second_run_with_the_same_key_runs_nothing_and_leaves_the_first_alone(runs):
+    first = runs.start("echo $$ > leader; read line", "--idempotency-key", "nightly")
+    runs.pid("leader")
+    status, stdout, stderr = runs.run("echo ran", "--idempotency-key", "nightly")
+    assert (status, stdout) == (75, "")
+    assert "idempotency_key_reuse" in stderr
+    assert finish(first, "\n") == (0, "", "")
+    assert runs.actions() == ["acquire", "release"]
+
+
+def test_a_lease_that_was_handed_over_can_be_adopted(runs):
+    runs.project.acquire()
+    runs.project.transfer(1)
+    result = runs.run("echo $LOOPX_LEASE_EPOCH", "--adopt", "execution-b", owner="agent-b")
+    assert result == (0, "3\n", "")
+    assert runs.actions() == ["acquire", "transfer", "transfer", "release"]
+
+
+def test_the_runtime_root_is_passed_on_for_this_registry_alone(runs, tmp_path):
+    runs.goal.close()
+    moved = runs.project.root.rename(tmp_path / "elsewhere")
+    Project(tmp_path / "other").goal.close()
+    script = f"""cd /; {LOOPX_SQLITE} todo complete {AS_HOLDER} &&
+        {LOOPX_SQLITE} --registry {tmp_path}/other/.loopx/registry.json --format json \
+            goal show --goal-id example-goal"""
+    words = runs.words(script)
+    words[len(EXECUTABLE) : len(EXECUTABLE)] = ["--runtime-root", moved]
+    shown = json.loads(subprocess.check_output(words, timeout=60))
+    assert shown["runtime_root"] == str(tmp_path / "other" / ".loopx" / "runtime")
+    assert not runs.project.root.exists()
 
 
 @pytest.mark.parametrize(

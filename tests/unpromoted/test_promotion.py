@@ -1,14 +1,17 @@
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+from threading import Event
 
 import pytest
 
 from loopx_sqlite import Error
 from loopx_sqlite.contract.lock import SUFFIX, FileLock
-from loopx_sqlite.goals import selector
+from loopx_sqlite.goals import promotion, selector
+from tests.replacement.support import back_up, follow_advice, move, restore
 from tests.support import cli
 from tests.support.goals import PROVIDERS, refusal
 from tests.support.unpromoted import RICH_MARKDOWN, Unpromoted, killed_at
@@ -135,6 +138,54 @@ def test_an_unfinished_promotion_says_so_and_keeps_its_provider(cut_short):
         cut_short.goal.promote("file", execute=True)
     assert cut_short.call("goal promote --execute").json["status"] == "promoted"
     assert cut_short.renew(1).cursor == 2
+
+
+@pytest.mark.parametrize("words", ["task-lease list", "db restore --from empty --execute"])
+def test_an_unfinished_promotion_is_not_mistaken_for_a_lost_store(cut_short, words):
+    with cut_short.refuses("promotion_unfinished"):
+        cut_short.goal.inspect("todo_work")
+    follow_advice(cut_short, cut_short.call(words).json["error"])
+    assert cut_short.goal.inspect("todo_work").active
+
+
+def test_a_reader_waits_for_a_promotion_that_is_running(project, monkeypatch):
+    project.acquire()
+    readings, write, wait = [], selector.write, promotion.await_end
+    waiting = Event()
+    monkeypatch.setattr(promotion, "await_end", lambda *call: waiting.set() or wait(*call))
+
+    def read_meanwhile(*call):
+        readings.append(pool.submit(reader.inspect, "todo_work"))
+        assert waiting.wait(30)
+        write(*call)
+
+    monkeypatch.setattr(selector, "write", read_meanwhile)
+    with project.open() as reader, ThreadPoolExecutor(1) as pool:
+        project.goal.promote(execute=True)
+        assert readings[0].result().active
+
+
+def test_a_plan_that_a_crash_left_behind_never_fills_a_second_store(cut_short):
+    [plan] = cut_short.root.glob("loopx-sqlite/promotion-*")
+    text = plan.read_bytes()
+    cut_short.goal.promote(execute=True)
+    plan.write_bytes(text)
+    cut_short.release(1)
+    move(cut_short, "file")
+    os.unlink(cut_short.store_path)
+    with cut_short.refuses("local_authority_provider_missing"):
+        cut_short.goal.promote(execute=True)
+
+
+def test_a_promoted_goal_that_lost_its_store_and_fence_can_be_restored(project):
+    project.acquire()
+    project.goal.promote(execute=True)
+    backup = back_up(project)
+    project.goal.close()
+    for directory in ("authority", "authority-transition"):
+        shutil.rmtree(project.root / directory)
+    assert restore(project, backup)["leases_ended"] == ["todo_work"]
+    assert project.acquire(idempotency_key="new").lease.lease_epoch > 10**12
 
 
 def test_a_plan_that_the_fence_does_not_name_is_not_used(cut_short):

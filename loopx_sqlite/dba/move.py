@@ -53,7 +53,7 @@ def _plan(goal: Goal, provider: str, tenant_id: str | None) -> tuple[JsonObject,
     stays = old.provider == provider and tenant_id in (None, old.tenant_id)
     if provider == "postgresql" and not stays:
         with closing(switch.on_server(layout, new, existing_only=False)) as store:
-            if store.identity() and not store.retired_to():
+            if store.identity() and not store.record.retired_to():
                 raise switch.name_taken(layout, new.tenant_id)
     head = authority.store().head()
     plan = {

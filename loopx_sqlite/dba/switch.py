@@ -110,10 +110,12 @@ def record(layout: Layout, switch: Switch) -> None:
 def retire(layout: Layout, switch: Switch) -> None:
     """Stop every host from writing to the old store. Of two hosts that try, only one succeeds."""
     with closing(on_server(layout, switch.old)) as store:
-        if not store.retire(f"{switch.new.provider} by {socket.gethostname()} ({switch.name})"):
+        if not store.record.retire(
+            f"{switch.new.provider} by {socket.gethostname()} ({switch.name})"
+        ):
             raise Refused(
                 "store_retired",
-                f"another host has just moved the Goal to {store.retired_to()}. "
+                f"another host has just moved the Goal to {store.record.retired_to()}. "
                 "Nothing was changed here. Use the Goal there.",
             )
 
@@ -123,8 +125,8 @@ def undo(layout: Layout, switch: Switch) -> None:
     if switch.old.provider == "postgresql":
         with closing(on_server(layout, switch.old)) as store:
             try:
-                if (store.retired_to() or "").endswith(f"({switch.name})"):
-                    store.reinstate()
+                if (store.record.retired_to() or "").endswith(f"({switch.name})"):
+                    store.record.reinstate()
             except StoreUnsupported as error:
                 if error.code != selector.MISMATCH:  # If it is, another host has replaced it.
                     raise
@@ -174,7 +176,7 @@ def discard_unused_copies(layout: Layout) -> None:
         if os.path.exists(f"{directory}/incoming/{ON_SERVER}"):
             copy = Place("postgresql", None, staging_tenant(os.path.basename(directory)))
             with suppress(Error), closing(on_server(layout, copy)) as store:
-                store.discard_incoming()
+                store.record.discard_incoming()
         shutil.rmtree(f"{directory}/incoming", ignore_errors=True)
         with suppress(OSError):
             os.rmdir(directory)
@@ -196,7 +198,7 @@ def _select(layout: Layout, place: Place) -> None:
 def _install_on_server(layout: Layout, switch: Switch) -> None:
     staged = switch.new._replace(tenant_id=staging_tenant(switch.name))
     with closing(on_server(layout, staged)) as store:
-        installed = store.put_in_service(switch.new.tenant_id or "")
+        installed = store.record.put_in_service(switch.new.tenant_id or "")
     if not installed:  # Nobody has seen the new store, so there is still a way back.
         undo(layout, switch)
         raise name_taken(layout, switch.new.tenant_id)

@@ -88,7 +88,7 @@ class Server:
 
     def __init__(self, dsn: str, store: str) -> None:
         self._dsn = dsn
-        self._store = store
+        self.store = store
         # By pid: a child must neither use nor close the sockets that it inherits.
         self._idle: dict[int, list[_Connection]] = {}
         self._turns: dict[tuple[int, int], _Connection] = {}
@@ -199,7 +199,7 @@ class Server:
         if commits:
             return OutcomeUnknown(
                 "commit_outcome_unknown",
-                f"PostgreSQL {what} while committing to {self._store}. The commit may have been "
+                f"PostgreSQL {what} while committing to {self.store}. The commit may have been "
                 "written. Resend the same request, and read its receipt if that conflicts.",
             )
         return kind(_UNAVAILABLE, f"PostgreSQL {what}. Nothing was written. Try again.")
@@ -209,11 +209,11 @@ class Server:
         if sqlstate in ("55P03", "40P01"):
             return Busy(
                 "provider_lock_timeout",
-                f"another session held a lock on {self._store}: {said} "
+                f"another session held a lock on {self.store}: {said} "
                 "Try again; pg_locks shows who holds it.",
             )
         if sqlstate in ("XX001", "XX002"):
-            return StoreDamaged(self._store, [Fault(None, "page_corrupt", "database")])
+            return StoreDamaged(self.store, [Fault(None, "page_corrupt", "database")])
         if sqlstate in ("42P01", "3F000", "42703", "42883"):
             kind = TablesMissing if sqlstate in ("42P01", "3F000") else StoreUnsupported
             return kind(
@@ -222,7 +222,7 @@ class Server:
             )
         return StoreUnavailable(
             "provider_transaction_failed",
-            f"PostgreSQL refused a statement on {self._store}: {said} Correct that and try again.",
+            f"PostgreSQL refused a statement on {self.store}: {said} Correct that and try again.",
         )
 
 

@@ -1,16 +1,13 @@
 """The store contract on a PostgreSQL server that many hosts and Goals share."""
 
-import os
-import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from loopx_sqlite.contract.chain import Chain
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
-from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import (
     Applied,
@@ -25,31 +22,14 @@ from loopx_sqlite.contract.store import (
     scan_out_of_range,
 )
 from loopx_sqlite.postgresql import rows
-from loopx_sqlite.postgresql.connection import Rows, Server, TablesMissing
-
-SCHEMA_VERSION = "loopx_sqlite_postgresql_store_v1"
-
-
-class _StoreRow(NamedTuple):
-    store_id: int
-    schema_version: str
-    identity: str
-    head_cursor: int
-    head_digest: str | None
-    retired_to: str | None
-
-    def revision(self, cursor: int) -> str:
-        return f"{self.identity}:{cursor}"
-
-    def conflict(self, kind: str) -> Conflict:
-        cursor = self.head_cursor
-        return Conflict(kind, cursor or None, self.revision(cursor) if cursor else None)
+from loopx_sqlite.postgresql.connection import Server
+from loopx_sqlite.postgresql.record import StoreRecord, StoreRow
 
 
 class _Live(NamedTuple):
     """One snapshot of a store, with its live window proved."""
 
-    store: _StoreRow
+    store: StoreRow
     chain: Chain
     checksum: bytes | None
     operation_cursor: int | None
@@ -76,19 +56,17 @@ class PostgresStore:
         self.goal_id, self.tenant_id = goal_id, tenant_id
         self.name = f"postgresql:{tenant_id}/{goal_id}"
         self._goal = {"tenant_id": tenant_id, "goal_id": goal_id}
-        self._expected_identity = identity
-        self._existing_only = existing_only
-        self._read_retired = read_retired
         self._server = Server(dsn, self.name)
+        self.record = StoreRecord(self._server, self._goal, identity, existing_only, read_retired)
         self._proved: _Live | None = None
         self._last_sent: Projection | None = None
 
     def identity(self) -> str | None:
-        store = self._store()
+        store = self.record.row()
         return store.identity if store else None
 
     def create(self) -> str:
-        return self._store_to_write().identity
+        return self.record.row_to_write().identity
 
     def head(self) -> Head | None:
         live = self._live()
@@ -105,8 +83,8 @@ class PostgresStore:
             self.create()
             live = self._live(request.operation_id)
             if live is None:
-                raise self._gone()
-        store = self._in_service(live.store)
+                raise self.record.gone()
+        store = self.record.in_service(live.store)
         stale = store.conflict("provider_revision_mismatch")
         if request.expected_revision != stale.current_revision:
             return stale
@@ -118,7 +96,7 @@ class PostgresStore:
         self._last_sent = request.projection
         if self._server.write("append_commit", store_id=store.store_id, **row._asdict()):
             return Applied(row.cursor, store.revision(row.cursor), row.commit_digest)
-        return self._store_to_write().conflict("provider_revision_mismatch")
+        return self.record.row_to_write().conflict("provider_revision_mismatch")
 
     def receipt(self, operation_id: str) -> Entry | None:
         live = self._live(operation_id if is_identifier(operation_id) else None)
@@ -164,12 +142,12 @@ class PostgresStore:
         return entries
 
     def fingerprint(self, cursor: int) -> str | None:
-        store = self._store()
+        store = self.record.row()
         found = store and self._server.read("read_digest", store_id=store.store_id, cursor=cursor)
         return found[0][0] if found else None
 
     def fill(self, history: Iterable[Commit]) -> None:
-        store = self._store_to_write()
+        store = self.record.row_to_write()
         not_empty = invalid_commit(f"{self.name} has commits, and only an empty store fills")
         if store.head_cursor:
             raise not_empty
@@ -188,7 +166,7 @@ class PostgresStore:
                 raise not_empty
 
     def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
-        if (store := self._store()) is None:
+        if (store := self.record.row()) is None:
             return
         sealed: list[str | None] = [None]  # Empty after a window that could not be proved.
         first = 1
@@ -224,49 +202,6 @@ class PostgresStore:
             self._live()  # The slow first proof is made before anyone has to wait for it.
         return self._server.turn(**self._goal)
 
-    def retire(self, moved_to: str, *, at_cursor: int | None = None) -> bool:
-        """Durably stop every host from using this store.
-
-        False if the head is not `at_cursor`, or the Goal has moved somewhere else already.
-        """
-        return self._change("retire_store", retired_to=moved_to, at_cursor=at_cursor)
-
-    def retired_to(self) -> str | None:
-        """Where the Goal went, if its store is retired."""
-        store = self._store(even_retired=True)
-        return store.retired_to if store else None
-
-    def reinstate(self) -> bool:
-        """Undo `retire`. Only for a move that failed before anything else became the authority."""
-        return self._change("retire_store", retired_to=None, at_cursor=None)
-
-    def set_aside(self) -> bool:
-        """Keep a retired store's rows but free its Goal's name. False if none is retired."""
-        return bool(self._store(True) and self._server.write("set_aside_store", **self._goal))
-
-    def put_in_service(self, tenant_id: str) -> bool:
-        """Make this store, built under a scratch tenant, the one of `tenant_id`. Safe to repeat.
-
-        A retired store there is set aside. False if one there is still in service.
-        """
-        if not self._server.read("list_tables"):
-            raise self._gone()
-        with self._server.transaction() as run:
-            found = run(
-                "find_identity", goal_id=self.goal_id, store_identity=self._expected_identity
-            )
-            if not found:
-                raise self._gone()
-            store_id, tenant_now = found[0]
-            if tenant_now == tenant_id:
-                return True
-            run("set_aside_store", tenant_id=tenant_id, goal_id=self.goal_id)
-            return bool(run("rename_tenant", store_id=store_id, tenant_id=tenant_id))
-
-    def discard_incoming(self) -> None:
-        """Remove this store if it is still under a scratch tenant."""
-        self._server.write("discard_incoming", **self._goal)
-
     def close(self) -> None:
         self._server.close()
 
@@ -276,19 +211,15 @@ class PostgresStore:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _change(self, name: str, **parameters: Any) -> bool:
-        store = self._store(even_retired=True)
-        return bool(store and self._server.write(name, store_id=store.store_id, **parameters))
-
     def _live(self, operation_id: str | None = None) -> _Live | None:
         known = self._proved
-        found = self._find(
+        found = self.record.find(
             "read_live_window",
             operation_id=operation_id,
             known_cursor=known.store.head_cursor if known else 0,
             known_checksum=known.checksum if known else None,
         )
-        if (store := self._admit(found)) is None:
+        if (store := self.record.admit(found)) is None:
             return None
         checksum, unchanged, operation_cursor = found[0][6:9]
         chain, first = self._chain(store), checkpoint_of(max(store.head_cursor, 1))
@@ -313,76 +244,9 @@ class PostgresStore:
             return live.chain
         return self._read_chain(live.store, checkpoint_of(first), last)
 
-    def _read_chain(self, store: _StoreRow, first: int, last: int) -> Chain:
+    def _read_chain(self, store: StoreRow, first: int, last: int) -> Chain:
         found = self._server.read("read_commits", store_id=store.store_id, first=first, last=last)
         return rows.prove(self._chain(store), found, first, last)
 
-    def _chain(self, store: _StoreRow) -> Chain:
+    def _chain(self, store: StoreRow) -> Chain:
         return Chain(self.name, "commits", self.goal_id, store.identity)
-
-    def _store(self, even_retired: bool = False) -> _StoreRow | None:
-        return self._admit(self._find("read_store"), even_retired)
-
-    def _store_to_write(self) -> _StoreRow:
-        if (store := self._store()) is None:
-            identity = self._expected_identity or f"postgresql:{os.urandom(16).hex()}"
-            if not re.fullmatch("postgresql:[0-9a-f]{32}", identity):
-                raise InvalidInput(
-                    "store_identity_invalid",
-                    f"{identity[:80]!a} is not `postgresql:` and 32 hex digits. "
-                    "Nothing was written. Correct it, or leave it out.",
-                )
-            self._server.read("schema")
-            self._server.read(
-                "create_store", schema_version=SCHEMA_VERSION, store_identity=identity, **self._goal
-            )
-            if (store := self._store()) is None:
-                raise self._gone()
-        return self._in_service(store)
-
-    def _find(self, name: str, **parameters: Any) -> Rows:
-        try:
-            return self._server.read(name, **self._goal, **parameters)
-        except TablesMissing:
-            if not self._server.read("list_tables"):
-                return []
-        # Either another host has just made the tables, or one is lost and this says so.
-        return self._server.read(name, **self._goal, **parameters)
-
-    def _admit(self, found: Rows, even_retired: bool = False) -> _StoreRow | None:
-        if not found:
-            if self._existing_only:
-                raise self._gone()
-            return None
-        store = _StoreRow._make(found[0][:6])
-        if store.schema_version != SCHEMA_VERSION:
-            raise StoreUnsupported(
-                f"the store {self.name} is in the format {store.schema_version[:80]!r}, not "
-                f"{SCHEMA_VERSION}. Nothing was written. Use the release that made it."
-            )
-        if self._expected_identity not in (None, store.identity):
-            raise StoreUnsupported(
-                f"the store {self.name} is {store.identity}, not {self._expected_identity}. "
-                "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database. "
-                "If another host has restored the Goal or moved it back, join it again:\n"
-                f"  loopx-sqlite goal init --goal-id {shlex.quote(self.goal_id)} "
-                f"--provider postgresql --tenant-id {shlex.quote(self.tenant_id)} --join",
-                "local_authority_provider_identity_mismatch",
-            )
-        return store if even_retired or self._read_retired else self._in_service(store)
-
-    def _in_service(self, store: _StoreRow) -> _StoreRow:
-        if store.retired_to is not None:
-            raise StoreUnsupported(
-                f"the store {self.name} is retired: its Goal moved to {store.retired_to}. "
-                "Nothing was written. Use the Goal there.",
-                "store_retired",
-            )
-        return store
-
-    def _gone(self) -> StoreUnsupported:
-        return StoreUnsupported(
-            f"there is no store {self.name} in this database, and it is never made anew. "
-            "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database.",
-            "existing_authority_missing",
-        )

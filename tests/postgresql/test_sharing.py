@@ -30,7 +30,7 @@ def test_a_retired_store_refuses_a_host_that_had_it_open(site):
     before = everything(host)
     sent = request(3, before[0].revision)
 
-    assert site.open().retire("sqlite on build-1")
+    assert site.open().record.retire("sqlite on build-1")
 
     for call in host.head, host.create, host.scan, lambda: host.commit(sent):
         with pytest.raises(StoreUnsupported, match=r"store_retired: .* sqlite on build-1"):
@@ -39,8 +39,8 @@ def test_a_retired_store_refuses_a_host_that_had_it_open(site):
     with pytest.raises(StoreUnsupported, match="store_retired"):
         archive.commit(sent)
     assert everything(archive) == before
-    assert host.retired_to() == "sqlite on build-1"
-    assert host.reinstate()
+    assert host.record.retired_to() == "sqlite on build-1"
+    assert host.record.reinstate()
     assert host.commit(sent).cursor == 3
 
 
@@ -49,7 +49,7 @@ def test_retiring_stops_a_commit_that_has_already_read_the_head(site, monkeypatc
     write = host._server.write
 
     def retire_then_write(*arguments, **parameters):
-        site.open().retire("elsewhere")
+        site.open().record.retire("elsewhere")
         return write(*arguments, **parameters)
 
     monkeypatch.setattr(host._server, "write", retire_then_write)
@@ -58,24 +58,16 @@ def test_retiring_stops_a_commit_that_has_already_read_the_head(site, monkeypatc
     assert site.open(read_retired=True).head().cursor == 1
 
 
-def test_a_store_that_moved_on_since_it_was_copied_does_not_retire(site):
-    store = grow(site.open(), 2)
-
-    assert not store.retire("elsewhere", at_cursor=1)
-    assert store.retired_to() is None
-    assert store.retire("elsewhere", at_cursor=2)
-
-
 def test_a_goal_moves_back_beside_its_retired_copy(site):
     store = grow(site.open(), 2)
     old_host = site.open(identity=store.identity(), existing_only=True)
-    assert not store.set_aside()
-    store.retire("elsewhere")
+    identity = grow(site.open(tenant_id="incoming:copy"), 3).identity()
+    incoming = site.open(tenant_id="incoming:copy", identity=identity).record
+    assert not incoming.put_in_service("default")
+    store.record.retire("elsewhere")
 
-    assert store.set_aside()
-    with pytest.raises(StoreUnsupported, match="existing_authority_missing"):
-        old_host.head()
-    assert grow(store, 3).head().cursor == 3
+    assert incoming.put_in_service("default")
+    assert store.head().cursor == 3
     with pytest.raises(StoreUnsupported, match="identity_mismatch"):
         old_host.head()
     assert site.server.sql("SELECT count(*) FROM loopx_sqlite.commits") == [(5,)]

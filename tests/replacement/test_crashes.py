@@ -13,7 +13,7 @@ import pytest
 from loopx_sqlite import Error
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.postgresql.connection import Server
-from loopx_sqlite.postgresql.store import PostgresStore
+from loopx_sqlite.postgresql.record import StoreRecord
 from tests.replacement.support import back_up, follow_advice, history, history_of, ok, refused
 from tests.support.goals import refusal
 from tests.support.postgres import CuttingProxy
@@ -182,11 +182,11 @@ def test_a_lost_answer_to_the_retirement_puts_the_old_store_back_in_service(
 def test_a_server_that_dies_during_the_switch_holds_the_goal_until_it_is_back(
     project_on, postgres_server, monkeypatch
 ):
-    project, put = project_on("sqlite", "postgresql", real_time=True), PostgresStore.put_in_service
+    project, put = project_on("sqlite", "postgresql", real_time=True), StoreRecord.put_in_service
     project.acquire()
     with monkeypatch.context() as patch:
         patch.setattr(
-            PostgresStore,
+            StoreRecord,
             "put_in_service",
             lambda *call: (put(*call), postgres_server.kill(), put(*call)),
         )

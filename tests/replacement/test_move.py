@@ -9,7 +9,7 @@ from loopx_sqlite import testing
 from loopx_sqlite.dba import transcript
 from loopx_sqlite.dba.move import move as move_goal
 from loopx_sqlite.dba.target import file_target
-from loopx_sqlite.postgresql.store import PostgresStore
+from loopx_sqlite.postgresql.record import StoreRecord
 from loopx_sqlite.sqlite.store import SqliteStore
 from tests.goals.test_witness import rolled_back
 from tests.replacement.support import (
@@ -136,13 +136,13 @@ def test_what_another_host_writes_during_a_move_goes_along(project_on, monkeypat
     mover = project_on("postgresql", real_time=True, agents=["agent-a"])
     other = project_on("postgresql", real_time=True, agents=["agent-b"], todos=())
     other.acquire(owner="agent-b")
-    retire = PostgresStore.retire
+    retire = StoreRecord.retire
 
     def at_the_last_moment(store, moved_to):
         other.renew(1, owner="agent-b")
         return retire(store, moved_to)
 
-    monkeypatch.setattr(PostgresStore, "retire", at_the_last_moment)
+    monkeypatch.setattr(StoreRecord, "retire", at_the_last_moment)
     assert move(mover, "sqlite")["agents_registered"] == ["agent-b"]
 
     assert mover.goal.inspect("todo_work").lease.version == 2
@@ -157,14 +157,14 @@ def test_what_another_host_writes_during_a_move_goes_along(project_on, monkeypat
 
 def test_of_two_hosts_that_move_a_goal_at_once_only_one_gets_it(project_on, monkeypatch):
     slow, quick = project_on("postgresql"), project_on("postgresql", todos=())
-    retire = PostgresStore.retire
+    retire = StoreRecord.retire
 
     def overtaken(store, moved_to):
-        monkeypatch.setattr(PostgresStore, "retire", retire)
+        monkeypatch.setattr(StoreRecord, "retire", retire)
         move_goal(quick.goal, "file", execute=True)
         return retire(store, moved_to)
 
-    monkeypatch.setattr(PostgresStore, "retire", overtaken)
+    monkeypatch.setattr(StoreRecord, "retire", overtaken)
     with refusal("store_retired"):
         move_goal(slow.goal, "sqlite", execute=True)
     with refusal("store_retired"):

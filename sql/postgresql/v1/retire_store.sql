@@ -2,12 +2,10 @@
 -- before this or not at all. Returns a row if it was done.
 --   :store_id    the store
 --   :retired_to  where the Goal went; NULL puts the store back in service
---   :at_cursor   do it only if the head is here; NULL for wherever it is
 UPDATE loopx_sqlite.stores
 SET retired_to = :retired_to
 WHERE store_id = :store_id
   AND set_aside_at IS NULL
   -- Of two hosts that move the Goal at once, only one may take it.
   AND coalesce(retired_to = :retired_to, true)
-  AND head_cursor = coalesce(:at_cursor, head_cursor)
 RETURNING store_id;

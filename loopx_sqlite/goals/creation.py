@@ -1,7 +1,9 @@
 """Creating a Goal: register it, raise its fence, then make its store and first commit.
 
 The registry entry names the creation, and the fence says whether it finished. Each step checks
-what an earlier attempt left, so after a crash the same call carries on from there.
+what an earlier attempt left, so after a crash the same call carries on from there. Until the fence
+is up, a note in the runtime root tells a creation that was cut short from a Goal that lives under
+another root, which must not be given a second store.
 On PostgreSQL another host may have made the store already, and then this host joins it.
 """
 
@@ -9,7 +11,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.store import Commit, Store
 from loopx_sqlite.goals import fence, names, registry_edit, selector, witness
@@ -69,6 +71,7 @@ def create_goal(
         creation = _creation(draft, entry)
         fence_id = f"new-goal:{creation['creation_operation_id']}"
         fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=False)
+        files.discard(_note(layout))
         if selector.read(layout) is None:
             _select(layout, store, tenant)
         created = _commit_first(layout, provider, entry, creation, tenant)
@@ -109,6 +112,8 @@ def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[s
         traces = (layout.fence, layout.selector, layout.sqlite_store, layout.legacy_leases)
         if any(map(os.path.lexists, traces)) or authority.has_commits():
             raise _exists(layout, f"{layout.root} holds one that {draft.path} does not list")
+    operation_id = f"goal-create:{os.urandom(16).hex()}"
+    files.replace(_note(layout), operation_id.encode())
     entry = {
         "id": layout.goal_id,
         "domain": "project-goal-control-plane",
@@ -125,7 +130,7 @@ def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[s
             "registered_agents": agents,
             "agent_model": "peer_v1",
         },
-        "creation_operation_id": f"goal-create:{os.urandom(16).hex()}",
+        "creation_operation_id": operation_id,
     }
     draft.document["goals"] = [*(draft.document.get("goals") or ()), entry]
     return entry
@@ -151,10 +156,17 @@ def _is_finished(
             authority.is_promoted()  # Refuses a store that has lost its fence.
         if selected:
             raise _exists(layout, f"{layout.selector} selects a store for it")
+        # On PostgreSQL the server holds the one store, whichever root selects it.
+        if not tenant and files.read(_note(layout)) != operation_id.encode():
+            raise _elsewhere(registry, layout)
         return False
     if raised.get("creation_operation_id") != operation_id:
         raise _exists(layout, f"{layout.root} holds another Goal of that name")
     return bool(raised["creation_completed"])
+
+
+def _note(layout: Layout) -> str:
+    return f"{layout.root}/loopx-sqlite/creating-{layout.short_digest}"
 
 
 def _target(entry: JsonObject) -> JsonObject:
@@ -219,6 +231,16 @@ def _nothing_to_join(goal_id: str, tenant_id: str) -> Refused:
         "goal_not_found",
         f"the tenant {tenant_id} of this database has no Goal {goal_id!r} to join. Nothing was "
         "written. Check LOOPX_POSTGRES_DSN, the tenant and the Goal id, or leave out --join.",
+    )
+
+
+def _elsewhere(registry: Registry, layout: Layout) -> Refused:
+    return Refused(
+        "goal_already_exists",
+        f"{registry.path} lists the Goal {layout.goal_id!r}, but its store is not under "
+        f"{layout.root}, and a second one would grant the same leases again. None was made. Name "
+        "its root with --runtime-root. If the store is lost, use `loopx-sqlite db restore`; or, to "
+        "start afresh, delete the Goal's entry from the registry.",
     )
 
 

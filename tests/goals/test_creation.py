@@ -90,3 +90,13 @@ def test_init_with_a_bad_name_creates_nothing(tmp_path, goal_id, agent):
     words = ("goal", "init", "--goal-id", goal_id, "--agent", agent)
     assert cli.call("--registry", tmp_path / "registry.json", *words).status == 1
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_init_never_gives_a_goal_a_second_store_under_another_root(tmp_path, provider):
+    registry = tmp_path / "registry.json"
+    Goal.create("g", registry, provider=provider).close()
+    with refusal("goal_already_exists") as raised:
+        Goal.create("g", registry, tmp_path / "typo", provider=provider)
+    assert "--runtime-root" in raised.value.message
+    assert not [path for path in (tmp_path / "typo").rglob("*") if path.is_file()]

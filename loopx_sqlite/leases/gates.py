@@ -20,6 +20,13 @@ _PROGRESS = """
 _PROGRESS_FIELDS = frozenset(_PROGRESS.split())
 """Fields that record how work is going, not what the work is."""
 
+_SCHEMAS = {
+    "goal_objective": ("goal_objective_revision_v0",),
+    "goal_acceptance": tuple(f"loopx_goal_acceptance_v{version}" for version in range(3)),
+}
+_VALIDATOR_REVISION = "completion_validation_revision"
+_VALIDATOR_HISTORY = "completion_validation_revision_history"
+
 
 def objective(facts: Facts, agent: str) -> Obstacle | None:
     with _reading("goal_objective"):
@@ -79,8 +86,13 @@ def _reading(name: str) -> Iterator[None]:
 def _in_force(facts: Facts, name: str) -> JsonObject | None:
     """A gate that belongs to an earlier life of the Goal does not count."""
     gate, lifecycle = facts.member(name), facts.member("goal_acceptance_lifecycle")
-    life = None if lifecycle is None else lifecycle["goal_ref"]
-    return gate if gate is not None and gate.get("owner_goal_ref") == life else None
+    if gate is None:
+        return None
+    life, owner = None if lifecycle is None else lifecycle["goal_ref"], gate.get("owner_goal_ref")
+    half_migrated = name == "goal_acceptance" and (life is None) != (owner is None)
+    if gate["schema_version"] not in _SCHEMAS[name] or half_migrated:
+        raise LookupError(name)
+    return gate if owner == life else None
 
 
 def _is_retiring(facts: Facts) -> bool:
@@ -96,22 +108,29 @@ def _digests(todo: JsonObject) -> Iterator[str]:
     variants = [{key: value for key, value in todo.items() if key not in _PROGRESS_FIELDS}]
     for field in ("completion_receipt_id", "resume_when"):
         variants += [_without(work, field) for work in variants if field in work]
-    for field in ("successor_todo_ids", "completion_validation_revision_history"):
-        variants += [earlier for work in variants for earlier in _shortened(work, field)]
+    for rewound in (_with_fewer_successors, _with_earlier_validators):
+        variants += [earlier for work in variants for earlier in rewound(work)]
     return map(canonical.digest, variants)
 
 
-def _shortened(work: JsonObject, field: str) -> Iterator[JsonObject]:
-    """`work` as it was before each item of the list `field` was appended."""
-    if field not in work:
-        return
-    counter = "completion_validation_revision" if field.endswith("history") else None
-    yield _without(work, field, counter)
-    for length in range(len(work[field] or ())):
-        yield work | {field: work[field][:length]} | ({counter: length} if counter else {})
+def _with_fewer_successors(work: JsonObject) -> Iterator[JsonObject]:
+    if (successors := work.get("successor_todo_ids")) is not None:
+        yield _without(work, "successor_todo_ids")
+        yield from (work | {"successor_todo_ids": successors[:n]} for n in range(len(successors)))
 
 
-def _without(work: JsonObject, *fields: str | None) -> JsonObject:
+def _with_earlier_validators(work: JsonObject) -> Iterator[JsonObject]:
+    for number, revision in enumerate(history := work.get(_VALIDATOR_HISTORY) or []):
+        yield work | {_VALIDATOR_REVISION: number, _VALIDATOR_HISTORY: history[:number]}
+        if number == 0:
+            bare = _without(work, _VALIDATOR_REVISION, _VALIDATOR_HISTORY)
+            # A validator that was added to a Todo without one records what the Todo had then.
+            if (before := revision.get("previous_validation_authority")) is not None:
+                bare = _without(bare, "completion_validation_required") | before
+            yield bare
+
+
+def _without(work: JsonObject, *fields: str) -> JsonObject:
     return {key: value for key, value in work.items() if key not in fields}
 
 

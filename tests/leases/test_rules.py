@@ -30,8 +30,17 @@ CLAIMED = {"claimed_by": "agent-a"}
 RIVAL = {"todo_id": "todo_other", "owner": "agent-b", "write_scopes": ["src/"]}
 REPOSITORY = "git:example.org/one"
 WORKSPACE = {"host": "h", "common_directory": "c", "worktree": "w", "repository": REPOSITORY}
-OBJECTIVE = {"revisions": [{"digest": "1"}, {"digest": "2"}], "adoptions": {}}
-ACCEPTANCE = {"enabled": True, "document": {}, "bindings": []}
+OBJECTIVE = {
+    "schema_version": "goal_objective_revision_v0",
+    "revisions": [{"digest": "1"}, {"digest": "2"}],
+    "adoptions": {},
+}
+ACCEPTANCE = {
+    "schema_version": "loopx_goal_acceptance_v0",
+    "enabled": True,
+    "document": {},
+    "bindings": [],
+}
 
 
 def judge(
@@ -218,9 +227,28 @@ def test_acquire_is_not_held_back_by_what_does_not_count(situation):
     assert judge("acquire", **situation).lease["owner"] == "agent-a"
 
 
-def test_a_gate_that_cannot_be_read_stays_shut():
+@pytest.mark.parametrize(
+    "gate",
+    [
+        {"future": 1},
+        ACCEPTANCE | {"schema_version": "loopx_goal_acceptance_v9", "document": None},
+        ACCEPTANCE | {"owner_goal_ref": {"life": 0}},
+    ],
+)
+def test_a_gate_that_cannot_be_read_stays_shut(gate):
     with pytest.raises(BadState, match="goal_acceptance"):
-        judge("acquire", members={"goal_acceptance": {"future": 1}})
+        judge("acquire", members={"goal_acceptance": gate})
+
+
+def test_a_validator_added_after_acceptance_was_confirmed_does_not_make_it_stale():
+    validator = {
+        "completion_validation_required": True,
+        "completion_validation_revision": 1,
+        "completion_validation_revision_history": [{"previous_validation_authority": {}}],
+    }
+    assert judge(
+        "acquire", members=bound({"todo_id": "todo_work", "role": "agent"}), todo=validator
+    ).lease
 
 
 def test_overlap_in_another_worktree_is_only_advised():

@@ -102,7 +102,9 @@ def _glob_prefix(scope: str) -> str | None:
 
 
 def _glob_meets(glob: str, prefix: str, path: str) -> bool:
-    return prefix.startswith(_directory(path)) or fnmatchcase(path, glob)
+    # Only a final slash says that a path is a directory, in which the glob could match a file.
+    reaches_into = path.endswith("/") and path.startswith(prefix)
+    return reaches_into or prefix.startswith(_directory(path)) or fnmatchcase(path, glob)
 
 
 def _directory(path: str) -> str:

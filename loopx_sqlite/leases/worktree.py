@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from urllib.parse import urlsplit
 
@@ -32,7 +32,10 @@ def observe(path: str, scopes: Sequence[str]) -> JsonObject:
             raise _invalid(f"{root} is not the root of a checkout made by `git worktree add`")
         if _covers(scopes, ".git"):
             raise _invalid("its scopes cover .git, which every worktree shares")
-        _refuse_escaping_links(root, scopes)
+        for link in _links_in_reach(root, scopes):
+            # A write through it could land in a checkout that another lease covers.
+            if not _links_to_own_file(root, os.path.join(root, link), scopes):
+                raise _invalid(f"{link} is a link, and not straight to a file in its scopes")
         return {
             "host": _digest(_machine_id()),
             "common_directory": _directory_id(common),
@@ -49,20 +52,20 @@ def _covers(scopes: Sequence[str], path: str) -> bool:
     return any(overlap(scope, path) for scope in scopes)
 
 
-def _refuse_escaping_links(root: str, scopes: Sequence[str]) -> None:
-    """A write through a link could land in a checkout that another lease covers."""
-    pending = [""]
-    while pending:
-        parent = pending.pop()
-        with os.scandir(os.path.join(root, parent)) as entries:
-            for entry in entries:
-                path = parent + entry.name
-                if not (_covers(scopes, path) or _covers(scopes, f"{path}/**")):
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{path}/")
-                elif entry.is_symlink() and not _links_to_own_file(root, entry.path, scopes):
-                    raise _invalid(f"{path} is a link, and not straight to a file in its scopes")
+def _reaches(scopes: Sequence[str], path: str) -> bool:
+    """Whether they cover `path` as a file, or anything in it as a directory."""
+    return _covers(scopes, path) or _covers(scopes, f"{path}/")
+
+
+def _links_in_reach(directory: str, scopes: Sequence[str], prefix: str = "") -> Iterator[str]:
+    """The links that a write within `scopes` could go through, relative to the checkout."""
+    with os.scandir(directory) as entries:
+        reached = [entry for entry in entries if _reaches(scopes, prefix + entry.name)]
+    for entry in reached:
+        if entry.is_symlink():
+            yield prefix + entry.name
+        elif entry.is_dir():
+            yield from _links_in_reach(entry.path, scopes, f"{prefix}{entry.name}/")
 
 
 def _links_to_own_file(root: str, link: str, scopes: Sequence[str]) -> bool:

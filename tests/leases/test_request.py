@@ -58,7 +58,7 @@ def test_one_string_is_not_read_as_a_scope_for_each_letter():
     [
         *("a a", "* a", "** a/b", "./ a", ". a", "b/ b/x.py", "src src/x.py", "./c/x c/x"),
         *("a//b a/b", "e/* e/a/b", "f/** f", "d/e/** d/", "d/e/** d", "d/*.py d/*.md"),
-        "*.py a/b.py",
+        *("*.py a/b.py", "**/*.py src/", "src/*.py src/deep/"),
     ],
 )
 def test_scopes_that_may_share_a_file_overlap(pair):
@@ -68,7 +68,18 @@ def test_scopes_that_may_share_a_file_overlap(pair):
 
 
 @pytest.mark.parametrize(
-    "pair", ["a b", "src src2/x", "a/ ab/", "A a", "d/*.py d/x.md", "d/* e/*", "dd/** d"]
+    "pair",
+    [
+        "a b",
+        "src src2/x",
+        "a/ ab/",
+        "A a",
+        "d/*.py d/x.md",
+        "d/* e/*",
+        "dd/** d",
+        "*.py README.md",
+        "d/a* d/b/",
+    ],
 )
 def test_scopes_that_share_no_file_do_not(pair):
     left, right = pair.split()

@@ -86,6 +86,9 @@ class Addition:
         for agent in filter(None, [claimant, *fields.get("excluded_agents", ())]):
             if obstacle := claims.barred_actor(facts, todo if agent == claimant else {}, agent):
                 raise facts.refusal("add", self._todo_id, obstacle, agent, None)
+        wait = waits.unmet({**facts.todos, self._todo_id: todo}, self._todo_id, facts.now)
+        if wait and wait.code == "todo_dependency_invalid":
+            raise facts.refusal("add", self._todo_id, wait, "", None)
         return Decision({"todo_id": self._todo_id, "todo": todo}, todo=todo)
 
     def _twin(self, facts: Facts) -> JsonObject | None:
@@ -222,7 +225,7 @@ def _needs_loopx(facts: Facts, todo: JsonObject) -> Obstacle | None:
 
 
 def _one_line(code: str, what: str, text: object) -> str:
-    """LoopX shows the text as one Markdown line, and keeps its own data in comments."""
+    """LoopX shows the text as one Markdown line."""
     line = " ".join(names.trimmed(text).split())
     if not (0 < len(line) <= MAX_TEXT_CHARACTERS and canonical.is_plain_text(line)):
         raise names.invalid(code, what, text, f"1 to {MAX_TEXT_CHARACTERS} characters of text")
@@ -231,9 +234,9 @@ def _one_line(code: str, what: str, text: object) -> str:
 
 def _wait(text: str) -> str:
     kind, _, target = names.trimmed(text).lower().partition(":")
+    if kind == "resume_at" and waits.is_well_formed(kind, target):
+        target = waits.precise_stamp(times.parse(target) or 0)  # In UTC, it may leave the range.
     if not waits.is_well_formed(kind, target):
         rule = "todo_done:TODO_ID, or resume_at: and a time such as 2030-01-01T09:00:00Z"
         raise names.invalid("invalid_resume_when", "wait", text, rule)
-    if kind == "resume_at":
-        target = waits.precise_stamp(times.parse(target) or 0)
     return f"{kind}:{target}"

@@ -16,6 +16,12 @@ def test_adding_the_same_todo_again_finds_the_first(any_project):
         ("invalid_todo_text", " \n", {}),
         ("invalid_todo_id", "New", {"todo_id": "work"}),
         ("invalid_resume_when", "New", {"resume_when": "tomorrow"}),
+        ("invalid_resume_when", "New", {"resume_when": "resume_at:9999-12-31T23:00:00-05:00"}),
+        (
+            "todo_dependency_invalid",
+            "New",
+            {"todo_id": "todo_new", "resume_when": "todo_done:todo_new"},
+        ),
         ("invalid_owner", "New", {"excluded_agents": "agent"}),
         ("actor_not_registered", "New", {"claimed_by": "agent-z"}),
         ("actor_excluded", "New", {"claimed_by": "agent-a", "excluded_agents": ["agent-a"]}),

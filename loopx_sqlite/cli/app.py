@@ -21,6 +21,15 @@ class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*self.commands, *self._modules]
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As in LoopX, the subcommand may come after its own options."""
+        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
+            for index, word in enumerate(args[1:], 1):
+                command = self.get_command(ctx, word)
+                if command and not _takes_a_value(command, args[index - 1]):
+                    return super().parse_args(ctx, [word, *args[:index], *args[index + 1 :]])
+        return super().parse_args(ctx, args)
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._modules:
             return self.commands.get(cmd_name)
@@ -28,6 +37,11 @@ class LazyGroup(click.Group):
         found = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         command: click.Command = found if isinstance(found, click.Command) else found()
         return command
+
+
+def _takes_a_value(command: click.Command, flag: str) -> bool:
+    options = (option for option in command.params if isinstance(option, click.Option))
+    return any(flag in option.opts and not option.is_flag for option in options)
 
 
 def _group(name: str, summary: str, example: str, **commands_by_module: str) -> LazyGroup:

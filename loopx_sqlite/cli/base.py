@@ -1,5 +1,6 @@
 """What every command shares: global settings, `--format`, and how results and refusals print."""
 
+import io
 import json
 import sys
 from collections.abc import Callable
@@ -7,13 +8,15 @@ from typing import Any, TypeVar
 
 import click
 
-from loopx_sqlite.contract.errors import Error
+from loopx_sqlite.contract.errors import Error, OutcomeUnknown
 
 _Callback = TypeVar("_Callback", bound=Callable[..., Any])
 
 # Stored text must not be able to move the cursor, recolour a terminal or reorder a line.
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPED = {code: f"\\u{code:04x}" for code in _CONTROLS} | {9: "\\t", 10: "\\n", 13: "\\r"}
+_RESEND = "Resend exactly the same request to find out; it will not act twice."
+_SUGGESTION = "\n  loopx-sqlite "
 
 
 class Settings:
@@ -49,11 +52,39 @@ execute_option = click.option(
 
 
 class Command(click.Command):
-    """A command whose refusals print as results, with exit status 1, and never as tracebacks."""
+    """A command whose refusals print as results, with exit status 1, and never as tracebacks.
+
+    One that `commits` a request may be interrupted after doing so, and must not say it failed.
+    """
+
+    def __init__(self, *args: Any, commits: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._commits = commits
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if (flag := error.option_name) not in ("--registry", "--runtime-root"):
+                raise
+            words = ctx.command_path.partition(" ")[2]
+            raise click.UsageError(
+                f"{flag} goes before the command: loopx-sqlite {flag} PATH {words} ...", ctx
+            ) from None
 
     def invoke(self, ctx: click.Context) -> Any:
+        # A stream that was closed at the start is None. Treat it as /dev/null.
+        sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
+        sys.stdout = sys.stdout or io.TextIOWrapper(io.BytesIO())
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            if not self._commits:
+                raise
+            reason = (
+                f"the request was interrupted, and may or may not have been committed. {_RESEND}"
+            )
+            self.refuse(OutcomeUnknown("interrupted", reason))
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -68,11 +99,22 @@ class Command(click.Command):
 
 
 def failure(error: Error) -> dict[str, Any]:
-    return {"ok": False, "error_code": error.code, "error": error.message, **error.facts}
+    message = with_global_options(error.message)
+    return {"ok": False, "error_code": error.code, "error": message, **error.facts}
 
 
 def failure_text(error: Error) -> str:
-    return "\n".join(map(printable, str(error).split("\n")))
+    return "\n".join(map(printable, with_global_options(str(error)).split("\n")))
+
+
+def with_global_options(text: str) -> str:
+    """Make the commands that `text` suggests reach this Goal, and not another of its name."""
+    from shlex import quote
+
+    chosen = settings()
+    given = (("--registry", chosen.registry), ("--runtime-root", chosen.runtime_root))
+    options = "".join(f"{flag} {quote(path)} " for flag, path in given if path)
+    return text.replace(_SUGGESTION, _SUGGESTION + options)
 
 
 def respond(payload: dict[str, Any], text: Callable[[], str]) -> None:
@@ -87,7 +129,22 @@ def respond(payload: dict[str, Any], text: Callable[[], str]) -> None:
 
 def echo(text: str) -> None:
     """Print a line as UTF-8, whatever the locale."""
-    sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace") + b"\n")
+    echo_bytes(text.encode("utf-8", "backslashreplace"))
+
+
+def echo_bytes(line: bytes) -> None:
+    rest = memoryview(line + b"\n")
+    try:
+        while rest:  # Under PYTHONUNBUFFERED a write may stop short without an error.
+            rest = rest[sys.stdout.buffer.write(rest) :]
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise click.ClickException(
+            f"cannot print the result: {error.strerror}. Any change that the command made stands. "
+            "Correct that and run it again."
+        ) from error
 
 
 def printable(value: object) -> str:

@@ -87,7 +87,8 @@ def _build(
         marked = how | {"help": f"{how['help']}  [required]"} if name in required else how
         options.append(click.Option([flag, name], hidden=name not in allowed, **marked))
     usage = f"loopx-sqlite task-lease {action} --goal-id example-goal --todo-id todo_work{example}"
-    command = _LeaseCommand(action, callback=run, help=f"{summary}\n\n\b\nExample:\n  {usage}")
+    description = f"{summary}\n\n\b\nExample:\n  {usage}"
+    command = _LeaseCommand(action, callback=run, help=description, commits=action != "inspect")
     goal_id_option(command).params.extend(options)
     return format_option(command)
 

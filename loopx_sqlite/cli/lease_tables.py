@@ -36,7 +36,12 @@ def list_command(goal_id: str, todo_id: str | None) -> None:
 @click.command("history", cls=Command)
 @goal_id_option
 @_todo_option
-@click.option("--limit", default=50, show_default=True, help="Show at most this many changes.")
+@click.option(
+    "--limit",
+    default=50,
+    show_default=True,
+    help="Stop after the commit that makes this many changes.",
+)
 @click.option("--before", type=int, metavar="CURSOR", help="Show changes older than this commit.")
 @format_option
 def history_command(goal_id: str, todo_id: str | None, limit: int, before: int | None) -> None:
@@ -48,7 +53,7 @@ def history_command(goal_id: str, todo_id: str | None, limit: int, before: int |
     """
     with open_goal(goal_id) as goal:
         events = goal.history(todo_id, limit=limit, before=before)
-    older = events[-1].cursor if len(events) == limit else None
+    older = events[-1].cursor if len(events) >= limit else None
 
     def text() -> str:
         headings = ("CURSOR", "AT", "ACTION", "TODO", "OWNER", "VERSION", "EPOCH", "EXPIRES")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from loopx_sqlite.cli.base import printable
+from loopx_sqlite.cli.base import printable, with_global_options
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goals.errors import command
 
@@ -35,7 +35,7 @@ def lease_page(payload: JsonObject, note: str = "") -> str:
         facts.append(("committed claim owner", payload["claimed_by"]))
         facts.append(("Todo projection delivery", payload["projection_delivery"]))
     if payload.get("historical"):
-        note = _history_note(payload)
+        note = with_global_options(_history_note(payload))
     return page("LoopX Task Lease", facts, payload.get("error") or note)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from loopx_sqlite.cli.base import Command, format_option, goal_id_option
+from loopx_sqlite.cli.base import Command, echo_bytes, format_option, goal_id_option
 from loopx_sqlite.contract import wire
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidInput
@@ -41,7 +41,7 @@ def _store_command(name: str) -> Callable[[_Callback], click.Command]:
     def build(callback: _Callback) -> click.Command:
         for option in reversed(options):
             callback = option(callback)
-        return click.command(name, cls=_StoreCommand)(callback)
+        return click.command(name, cls=_StoreCommand, commits=name == "commit")(callback)
 
     return build
 
@@ -152,6 +152,6 @@ def _require_identifier(option: str, value: str) -> None:
 
 
 def _print(result: JsonObject) -> None:
-    sys.stdout.buffer.writelines([wire.encode_result(result), b"\n"])
+    echo_bytes(wire.encode_result(result))
     if result["status"] in wire.REFUSALS:
         raise click.exceptions.Exit(1)

@@ -11,7 +11,7 @@ from loopx_sqlite.cli.table import table
 from loopx_sqlite.leases.results import TodoResult
 
 
-@click.command("add", cls=Command)
+@click.command("add", cls=Command, commits=True)
 @goal_id_option
 @click.option("--text", required=True, help="The work. May start with a priority, [P0] to [P4].")
 @click.option("--todo-id", help="todo_ and 3 to 64 letters, digits, _ or -.  [default: random]")
@@ -55,7 +55,7 @@ def list_command(goal_id: str, archived: bool) -> None:
     respond(payload | {"todos": todos}, lambda: table(headings, rows) if todos else "No Todos.")
 
 
-@click.command("complete", cls=Command)
+@click.command("complete", cls=Command, commits=True)
 @goal_id_option
 @click.option("--todo-id", required=True, help="The Todo.")
 @click.option("--owner", "--agent-id", required=True, help="The agent that holds its lease.")

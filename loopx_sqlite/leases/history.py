@@ -1,7 +1,6 @@
 """What happened to a Goal's leases, read from the receipts of its commits."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from loopx_sqlite.contract.canonical import JsonObject
@@ -30,13 +29,21 @@ class LeaseEvent(NamedTuple):
 
 
 def events(store: Store, todo_id: str | None, limit: int, before: int | None) -> list[LeaseEvent]:
-    """The newest `limit` events below the cursor `before`, newest first."""
+    """The newest `limit` events below the cursor `before`, newest first.
+
+    A commit is never cut short, since the next page starts below it. So there may be more.
+    """
     for what, number in (("limit", limit), ("cursor", 1 if before is None else before)):
         if type(number) is not int or not 0 < number < 2**53:
             raise names.invalid("invalid_scan_request", what, number, "a whole number from 1")
-    entries = _entries(store, todo_id or "lease", before, min(limit, _PAGE_COMMITS))
-    found = (event for entry in entries for event in events_of(entry))
-    return list(islice((event for event in found if todo_id in (None, event.todo_id)), limit))
+    # With its closing quote, todo_100 does not drag in the windows of todo_1000 and the like.
+    mentions = f'{todo_id}"' if todo_id else "lease"
+    found: list[LeaseEvent] = []
+    for entry in _entries(store, mentions, before, min(limit, _PAGE_COMMITS)):
+        found += [event for event in events_of(entry) if todo_id in (None, event.todo_id)]
+        if len(found) >= limit:
+            break
+    return found
 
 
 def _entries(store: Store, mentions: str, before: int | None, size: int) -> Iterator[Entry]:

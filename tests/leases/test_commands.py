@@ -1,8 +1,11 @@
 import json
+import shlex
 import subprocess
+import sys
 
 import pytest
 
+from loopx_sqlite.sqlite.store import SqliteStore
 from tests.support import cli
 
 HOLDER = ("--todo-id", "todo_work", "--owner", "agent-a", "--idempotency-key", "execution-a")
@@ -106,3 +109,90 @@ def test_a_claim_is_handed_over_and_completed_from_the_command_line(project):
     proof = ("--agent-id", "agent-b", "--task-lease-idempotency-key", "b", "--expected-version", 2)
     assert project.call("todo complete", "--todo-id", "todo_mine", *proof).status == 0
     assert project.call("goal show").json["open_todo_count"] == 2
+
+
+def test_a_suggested_command_reaches_the_same_goal_when_pasted(project):
+    project.acquire()
+    project.renew(1)
+    refusal = project.call("task-lease release", *RENEW[1:]).json["error"]
+    replay = project.call(*RENEW, "--ttl-seconds", 600, output="markdown").stdout
+    for text in (refusal, replay):
+        pasted = cli.call(*shlex.split(text.splitlines()[-1])[1:])
+        assert (pasted.status, "version: `2`" in pasted.stdout) == (0, True)
+
+
+def test_the_action_may_come_after_its_options_as_in_loopx(project):
+    words = ("task-lease", "--goal-id", "example-goal", *HOLDER[:5], "release", "acquire")
+    lease = cli.call("--registry", project.registry, *words, "--format", "json").json["lease"]
+    assert (lease["status"], lease["idempotency_key"]) == ("active", "release")
+
+
+def test_a_global_option_after_the_command_is_shown_its_place(project):
+    result = project.call("task-lease list", "--registry", "other.json")
+    assert result.status == 2
+    assert "loopx-sqlite --registry PATH task-lease list" in result.stderr
+
+
+def test_an_interrupt_after_the_commit_is_not_reported_as_a_failure(project, monkeypatch):
+    def commit_and_stop(store, request, commit=SqliteStore.commit):
+        commit(store, request)
+        raise KeyboardInterrupt
+
+    project.acquire()
+    monkeypatch.setattr(SqliteStore, "commit", commit_and_stop)
+    answer = project.call(*RENEW).json
+    assert (answer["status"], answer["error_code"]) == ("ambiguous", "interrupted")
+    assert project.call(*RENEW).json["status"] == "replayed"
+
+
+def redirected(redirection, *arguments):
+    command = ["sh", "-c", f'exec "$@" {redirection}', "sh", *cli.EXECUTABLE, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def test_a_closed_stream_reads_as_empty_and_discards_the_result(project):
+    project.acquire()
+    renewed = redirected(">&-", *project.arguments(*RENEW))
+    assert (renewed.returncode, renewed.stderr) == (0, "")
+    where = ("--provider", "file", "--directory", project.directory)
+    assert "it is empty" in redirected("<&-", *project.arguments("store commit", *where)).stdout
+
+
+def test_a_result_that_cannot_be_printed_says_that_the_change_stands(project):
+    project.acquire()
+    renewed = redirected("1</dev/null", *project.arguments(*RENEW))
+    assert (renewed.returncode, renewed.stderr.count("\n")) == (1, 1)
+    assert "Any change that the command made stands" in renewed.stderr
+    assert project.goal.inspect("todo_work").lease.version == 2
+
+
+def test_a_result_cut_short_by_a_pipe_is_no_success_and_no_traceback(project):
+    project.edit_todo(text="x" * 300_000)
+    command = [sys.executable, "-u", "-m", "loopx_sqlite", *project.arguments("todo list")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.read(1)
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 1)
+
+
+def test_paging_through_history_skips_no_change_of_a_commit_with_several(project):
+    project.acquire()
+    project.acquire("todo_other")
+    assert project.call("db restore", "--from", "current", "--execute").status == 0
+    first = project.call("task-lease history", "--limit", 1).json
+    rest = project.call("task-lease history", "--before", first["next_before"]).json
+    assert first["events"] + rest["events"] == project.call("task-lease history").json["events"]
+    assert len(first["events"]) == 2
+
+
+def test_one_todos_history_proves_no_commit_of_a_todo_with_a_longer_id(project, monkeypatch):
+    def log(store, *arguments, log=SqliteStore.log):
+        proved.extend(entries := log(store, *arguments))
+        return entries
+
+    project.goal.add_todo("More", todo_id="todo_work2")
+    longer, proved = project.acquire("todo_work2").cursor, []
+    own = project.acquire().cursor
+    monkeypatch.setattr(SqliteStore, "log", log)
+    assert [event.cursor for event in project.goal.history("todo_work")] == [own]
+    assert longer not in [entry.cursor for entry in proved]

@@ -17,6 +17,8 @@ from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.sqlite import connection
 from tests.damage.children import finish, start
 from tests.damage.specimen import attempt
+from tests.support import cli
+from tests.support.goals import Project
 
 
 @contextmanager
@@ -88,6 +90,20 @@ for line in sys.stdin:
         except OSError:
             print(cursor, "locked", flush=True)
 """
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+
+@contextmanager
+def visitor(path):
+    """Each call has another process read the head's cursor, and see whether the file is locked."""
+
+    def visit():
+        print(file=process.stdin, flush=True)
+        cursor, lock = process.stdout.readline().split()
+        return int(cursor), lock
+
+    with subprocess.Popen([sys.executable, "-c", VISITOR, path], **PIPES) as process:
+        yield visit
 
 
 def test_a_process_that_opens_and_closes_the_store_sees_every_commit(specimen, tmp_path):
@@ -109,18 +125,47 @@ def test_a_process_that_opens_and_closes_the_store_sees_every_commit(specimen, t
         "db log": lambda: run("db log"),
         "db repair": lambda: run("db repair"),
         "db query": lambda: run("db query", "SELECT count(*) FROM commits"),
+        "db backup": lambda: run("db backup", "--to", tmp_path / "backup.sqlite"),
+        "db restore, planned": lambda: run("db restore", "--from", tmp_path / "backup.sqlite"),
+        "db restore from itself, planned": lambda: run("db restore", "--from", path),
+        "db restore from current, planned": lambda: run("db restore", "--from", "current"),
+        "db drill": lambda: run("db drill", "--only", "head.cursor"),
+        "db report": lambda: run("db report", "--to", tmp_path / "report.html"),
         "snapshot": lambda: testing.snapshot(path),
         "copy": lambda: testing.copy(path, tmp_path / "copy"),
         "damages": lambda: testing.damages(path),
         "flip_byte": lambda: [testing.flip_byte(path, 2000) for _ in range(2)],
     }
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", VISITOR, path], **pipes) as visitor:
+    with visitor(path) as visit:
         for version, (name, feature) in enumerate(features.items(), specimen.version):
             cursor = specimen.renew(goal, version).cursor
             feature()
-            print(file=visitor.stdin, flush=True)
-            assert visitor.stdout.readline().split() == [str(cursor), "locked"], name
+            assert visit() == (cursor, "locked"), name
+
+
+def test_a_visitor_sees_every_commit_after_a_restore(specimen, tmp_path):
+    goal, call = specimen.open(warm=True), specimen.project.call
+    assert call("db backup", "--to", tmp_path / "backup.sqlite").status == 0
+    with visitor(specimen.path) as visit:
+        assert visit() == (specimen.newest, "locked")
+        goal.close()
+        assert call("db restore", "--from", tmp_path / "backup.sqlite", "--execute").status == 0
+        for text in ("One", "Two"):
+            assert (goal.add_todo(text).cursor, "locked") == visit()
+
+
+def test_a_visitor_sees_every_commit_while_a_command_runs_under_a_lease(tmp_path):
+    holder = ("--todo-id", "todo_work", "--owner", "agent-a")
+    with Project(tmp_path, real_time=True) as project, visitor(project.store_path) as visit:
+        project.goal.close()
+        arguments = project.arguments("task-lease run", *holder, "--", "sh", "-c", "echo; cat")
+        with subprocess.Popen([*cli.EXECUTABLE, *map(str, arguments)], **PIPES) as run:
+            assert run.stdout.readline() == "\n"
+            acquired, _ = visit()
+            added = project.call("todo add", "--text", "Meanwhile").json["cursor"]
+            assert visit()[0] == int(added) == acquired + 1
+        assert (run.returncode, visit()[0]) == (0, acquired + 2)
+        assert project.goal.inspect("todo_work").status == "released"
 
 
 @contextmanager

@@ -1,8 +1,9 @@
-"""Planning a repair, and carrying it out with the Goal's writers held off."""
+"""Planning a repair, and carrying it out. The Goal's writers wait only for the last step."""
 
 import os
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from typing import NamedTuple
 
 from loopx_sqlite.contract.errors import Fault, InvalidInput
@@ -11,7 +12,7 @@ from loopx_sqlite.dba.verify import Expectation, Remedy, Verdict, verify_file
 from loopx_sqlite.goals.errors import command
 from loopx_sqlite.sqlite.audit import Progress
 from loopx_sqlite.sqlite.audit.findings import Mend
-from loopx_sqlite.sqlite.audit.mending import Mender
+from loopx_sqlite.sqlite.audit.mending import MendedCopy
 
 
 class Repair(NamedTuple):
@@ -34,22 +35,13 @@ def repair(
     """Mend every fault or none. With `partial`, mend those that can be and leave the rest."""
     path = _sqlite_path(target)
     backup = backup and _backup_path(backup)
-    with ExitStack() as stack:
-        if execute and target.goal:
-            authority = target.goal.authority
-            stack.enter_context(authority.lock)
-            authority.require_writable()
-            if authority.store_path() != path:
-                raise InvalidInput(
-                    "store_changed", "the Goal has just moved. Nothing was written. Try again."
-                )
-        mender = stack.enter_context(Mender(path)) if execute else None
-        expected = Expectation.of(target)
+    expected = Expectation.of(target)
+    with closing(MendedCopy(path)) as copy:
         mends: list[Mend] = []
         verdict = verify_file(path, expected, progress, backup, mends.append if execute else None)
         possible = ("repair", "repair_from_backup") if backup else ("repair",)
         left = [row for row in verdict.faults if row[1] not in possible]
-        if mender is None or len(left) == len(verdict.faults) or (left and not partial):
+        if not execute or len(left) == len(verdict.faults) or (left and not partial):
             return Repair(verdict, left, None)
 
         def judge(mended: str) -> list[Fault]:
@@ -59,10 +51,25 @@ def repair(
                 f for f, remedy in after.faults if remedy == "repair" or f.cursor not in allowed
             ]
 
+        copy.prepare(mends, judge, is_whole=not left)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         kept = f"{path}.before-repair-{stamp}-{os.urandom(2).hex()}"
-        mender.mend(mends, judge, kept, is_whole=not left)
+        with _writers_waiting(target):
+            copy.install(kept)
     return Repair(verdict, left, kept)
+
+
+@contextmanager
+def _writers_waiting(target: Target) -> Iterator[None]:
+    authority = target.goal and target.goal.authority
+    with authority.lock if authority else nullcontext():
+        if authority:
+            authority.require_writable()
+            if authority.store_path() != target.path:
+                raise InvalidInput(
+                    "store_changed", "the Goal has just moved. Nothing was written. Try again."
+                )
+        yield
 
 
 def _sqlite_path(target: Target) -> str:

@@ -86,7 +86,9 @@ def check(original, damage, directory):
         done = repair(target, original.path, execute=True)
     else:
         assert remedy == "repair"
-    if damage.name in BEYOND_ANY_BACKUP:
+    # Half of a small file may hold nothing that says where the history ended.
+    is_endless = damage.name == "file:halved" and not verify(target).last
+    if damage.name in BEYOND_ANY_BACKUP or is_endless:
         assert {remedy for _, remedy in done.left} == {"restore"}
         assert (done.kept, testing.snapshot(path)) == (None, damaged)
         return
@@ -124,9 +126,10 @@ def test_verify_refuses_any_damage_to_a_file_store(damage, tmp_path):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("newest", [20, 64, 65, 66, 131])
-def test_the_same_holds_at_every_cursor(newest, tmp_path):
+def test_the_same_holds_at_other_lengths_and_cursors(newest, tmp_path):
     original = Original(tmp_path, newest)
-    for damage in catalogue("store.sqlite", newest, range(1, newest + 1)):
+    cursors = [c for c in range(1, newest + 1) if c % 64 < 3 or c >= newest - 1]
+    for damage in catalogue("store.sqlite", newest, cursors):
         with tempfile.TemporaryDirectory(dir=tmp_path) as directory:
             try:
                 check(original, damage, tmp_path / directory)

@@ -4,6 +4,7 @@ import os
 import stat
 from contextlib import closing
 from hashlib import sha256
+from itertools import count
 
 import apsw
 import pytest
@@ -219,6 +220,77 @@ def test_a_mended_copy_that_fails_its_audit_never_replaces_the_store(path, monke
     assert_refused(path, code="repair_failed")
 
 
+def during_each_audit(monkeypatch, act):
+    def verify_file(*arguments):
+        verdict = real(*arguments)
+        act()
+        return verdict
+
+    real = planning.verify_file
+    monkeypatch.setattr(planning, "verify_file", verify_file)
+
+
+def test_writers_go_on_during_both_audits_and_lose_no_commit(tmp_path, monkeypatch):
+    with Project(tmp_path) as project:
+        path, versions = project.store_path, count(1)
+        project.acquire()
+        project.goal.authority.lock = project.layout.maintenance_lock(0.01)
+
+        def renew(times=65):
+            for _ in range(times):
+                project.renew(next(versions))
+
+        renew()
+        testing.delete_row(path, "checkpoints", 1)
+        during_each_audit(monkeypatch, renew)
+
+        done = project.call("db repair --execute").json
+
+        assert done["executed"]
+        after, before = testing.snapshot(path), testing.snapshot(done["backup"])
+        assert {name.split(".")[0] for name in after if after[name] != before[name]} == {
+            "checkpoints"
+        }
+        assert project.call("db verify").json["last_cursor"] == str(4 + 3 * 65)
+        renew(1)
+
+
+@pytest.mark.parametrize("change", ["another_store", "rolled_back", "forked", "damaged_commit"])
+def test_a_store_that_did_not_merely_grow_meanwhile_is_left_alone(tmp_path, monkeypatch, change):
+    path = testing.build(tmp_path / "store" / "store.sqlite", 66)
+    testing.delete_row(path, "checkpoints", 1)
+    left = []
+
+    def interfere():
+        left.append(None)
+        if len(left) == 1:
+            return
+        if change == "another_store":
+            os.replace(testing.build(tmp_path / "other.sqlite", 67), path)
+        elif change == "damaged_commit":
+            commit(path, "op-67", {"result": 67})
+            commit(path, "op-68", {"result": 68})
+            testing.set_cell(path, "commits", "receipts", "[]", 67)
+        else:
+            testing.roll_back(path, 65)
+            for name in ("theirs-66", "theirs-67") if change == "forked" else ():
+                commit(path, name, {})
+        left.append(testing.snapshot(path))
+
+    during_each_audit(monkeypatch, interfere)
+
+    assert repair(path)["error_code"] == "store_changed"
+    assert (testing.snapshot(path), os.listdir(tmp_path / "store")) == (left[-1], ["store.sqlite"])
+
+
+def test_an_id_that_turned_into_another_commits_id_is_put_back(path):
+    rows = testing.snapshot(path)
+    testing.set_cell(path, "commits", "operation_id", "op-2", 4, update_index=False)
+
+    assert repair(path)["ok"]
+    assert testing.snapshot(path) == rows
+
+
 def test_a_commit_that_slips_in_before_the_replacement_is_not_overwritten(tmp_path, monkeypatch):
     path = testing.build(tmp_path / "store.sqlite", 66)
     testing.delete_row(path, "checkpoints", 1)
@@ -235,6 +307,7 @@ def test_a_commit_that_slips_in_before_the_replacement_is_not_overwritten(tmp_pa
     monkeypatch.setattr(mending.Transaction, "rows", commit_once_unlocked)
 
     assert repair(path)["error_code"] == "store_changed"
+    assert os.listdir(tmp_path) == ["store.sqlite"]
     with closing(testing.open_store(path)) as store:
         assert store.receipt("op-67").receipts == [{"result": 67}]
 

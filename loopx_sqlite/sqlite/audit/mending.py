@@ -1,80 +1,77 @@
 """Mending a store. The mends go into a copy; once that passes, it replaces the store's pages.
 
-The replacement is one transaction of SQLite's backup API, so the file keeps its inode and its WAL,
-and a crash leaves either the old store or the new.
+Writers go on until then, and what they committed meanwhile is carried over. The replacement is one
+transaction of SQLite's backup API, so the file keeps its inode and its WAL, and a crash leaves
+either the old store or the new.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 import apsw
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.deltas import WINDOW
-from loopx_sqlite.contract.errors import Busy, Error, Fault, OutcomeUnknown, StoreDamaged
+from loopx_sqlite.contract.errors import (
+    Busy,
+    Error,
+    Fault,
+    OutcomeUnknown,
+    StoreDamaged,
+    StoreUnsupported,
+)
 from loopx_sqlite.sqlite.audit.findings import REBUILD_INDEX, Mend
 from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, StateRow
 from loopx_sqlite.sqlite.audit.survey import survey
 from loopx_sqlite.sqlite.backup import copy_store, discard_database, open_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure, translate
+from loopx_sqlite.sqlite.store import SqliteStore
 
 Judge = Callable[[str], list[Fault]]
 """The faults that make a mended copy unfit to become the store."""
 
 
-class Mender:
-    """Holds the store's write lock inside `with`, so that what was examined is what is mended."""
+class MendedCopy:
+    """Make it before the audit that finds the mends, then `prepare`, `install` and `close`."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._lock: Transaction | None = None
+        self._work = files.temporary_name(f"{path}.repair")
+        self._examined = _tip(path)
 
-    def __enter__(self) -> "Mender":
-        # A file too damaged to lock has no writers. The audit will say what is wrong with it.
-        with suppress(StoreDamaged), _translated(self._path):
-            lock = Transaction(open_damaged(self._path), self._path)
-            try:
-                lock.connection.pragma("fullfsync", True)
-                lock.rows("transaction/begin_write")
-            except BaseException:
-                lock.connection.close(True)
-                raise
-            self._lock = lock
-        return self
+    def close(self) -> None:
+        discard_database(self._work)
 
-    def __exit__(self, *_: object) -> None:
-        if self._lock:
-            with suppress(apsw.Error):
-                self._lock.connection.close(True)
-
-    def mend(self, mends: Sequence[Mend], judge: Judge, keep_as: str, is_whole: bool) -> None:
-        """Apply `mends`, all or none. The store as it was is kept in the new file `keep_as`.
-
-        `is_whole` says that they mend every fault, so that a new file would lose nothing.
-        """
-        if self._lock is None:
-            raise _failed(self._path, [Fault(None, "file_corrupt", "database")])
-        work = files.temporary_name(f"{self._path}.repair")
+    def prepare(self, mends: Sequence[Mend], judge: Judge, is_whole: bool) -> None:
+        """`is_whole` says that the mends cover every fault, so that a new file loses nothing."""
         files.sweep(f"{self._path}.repair")
-        try:
-            with _translated(self._path):
-                # Only if the pages themselves are at fault is the file laid out anew.
-                faults = self._attempt(copy_store, work, mends, judge)
-                if faults and (not is_whole or self._attempt(_salvage, work, mends, judge)):
-                    raise _failed(self._path, faults)
-                copy_store(self._path, keep_as)
-                self._install(self._lock, work, keep_as)
-        finally:
-            discard_database(work)
+        with _translated(self._path):
+            # Only if the mends fail in the store's own pages is the file laid out anew.
+            faults = self._attempt(mends, judge, anew=False)
+            if faults and (not is_whole or self._attempt(mends, judge, anew=True)):
+                raise _failed(self._path, faults)
 
-    def _attempt(
-        self, copy: Callable[[str, str], None], work: str, mends: Sequence[Mend], judge: Judge
-    ) -> list[Fault]:
-        discard_database(work)
+    def install(self, keep_as: str) -> None:
+        """Replace the store, all or not at all. As it was, it is kept in the new file `keep_as`."""
+        with _translated(self._path), _write_lock(self._path) as lock:
+            if _tip(self._path) != self._examined:
+                self._catch_up()
+            copy_store(self._path, keep_as)
+            try:
+                self._replace_pages(lock, keep_as)
+            except Busy:
+                discard_database(keep_as)
+                raise
+
+    def _attempt(self, mends: Sequence[Mend], judge: Judge, anew: bool) -> list[Fault]:
+        discard_database(self._work)
         try:
-            copy(self._path, work)
-            with _writing(work) as tx:
+            if anew:
+                _lay_out_anew(self._path, self._work, mends)
+            else:
+                copy_store(self._path, self._work)
+            with _writing(self._work) as tx:
                 # The index first: a row cannot be replaced while its entry is wrong.
                 if REBUILD_INDEX in mends:
                     tx.rows("repair/rebuild_index")
@@ -83,11 +80,30 @@ class Mender:
                         tx.rows(f"repair/{mend.query}", **mend.parameters)
         except (*READ_ERRORS, apsw.ConstraintError):
             return [Fault(None, "file_corrupt", "database")]
-        return judge(work)
+        return judge(self._work)
 
-    def _install(self, lock: Transaction, work: str, kept: str) -> None:
+    def _catch_up(self) -> None:
+        """Add the commits that the store has gained to the copy, and prove them there."""
+        try:
+            with (
+                SqliteStore(self._work, None) as copy,
+                SqliteStore(self._path, None, identity=copy.identity()) as live,
+            ):
+                last, newest = copy.head(), live.head()
+                if not (last and newest and live.fingerprint(last.cursor) == last.fingerprint):
+                    raise _changed(self._path)
+                gained = range(last.cursor + 1, newest.cursor + 1)
+                state = newest.projection
+                head = StateRow(newest.cursor, state.text, state.digest.encode(), "")
+                with closing(RawStore(self._path)) as store, _writing(self._work) as tx:
+                    _copy_rows(store, tx, gained, head)
+                copy.log(limit=len(gained) + 1)
+        except (StoreDamaged, StoreUnsupported) as error:
+            raise _changed(self._path) from error
+
+    def _replace_pages(self, lock: Transaction, kept: str) -> None:
         store = lock.connection
-        with closing(apsw.Connection(work, apsw.SQLITE_OPEN_READONLY)) as mended:
+        with closing(apsw.Connection(self._work, apsw.SQLITE_OPEN_READONLY)) as mended:
             is_shared = os.path.exists(f"{self._path}-shm")
             with closing(open_damaged(self._path)) as watcher:
                 version = watcher.pragma("data_version")
@@ -96,11 +112,7 @@ class Mender:
                 with store.backup("main", mended, "main") as backup:
                     backup.step(0)
                     if is_shared and watcher.pragma("data_version") != version:
-                        raise Busy(
-                            "store_changed",
-                            f"another writer committed to {self._path} during the repair. The "
-                            "store was not changed. Use --goal-id, which makes writers wait.",
-                        )
+                        raise _changed(self._path)
                     try:
                         backup.step()
                     except apsw.Error as error:
@@ -113,25 +125,55 @@ class Mender:
             store.pragma("wal_checkpoint", "passive")
 
 
-def _salvage(source: str, work: str) -> None:
-    """Write every row that can be read, and that the schema accepts, into a new file."""
+@contextmanager
+def _write_lock(path: str) -> Iterator[Transaction]:
+    lock = Transaction(open_damaged(path), path)
+    try:
+        lock.connection.pragma("fullfsync", True)
+        lock.rows("transaction/begin_write")
+        yield lock
+    finally:
+        with suppress(apsw.Error):  # Closing checkpoints. If that fails, the WAL has the pages.
+            lock.connection.close(True)
+
+
+def _tip(path: str) -> object:
+    """Something that any commit changes, and so does another store in this one's place."""
+    with suppress(StoreDamaged), closing(RawStore(path)) as store, store.snapshot():
+        return store.rows("audit/read_metadata"), store.rows("audit/read_heads")
+    return None
+
+
+def _lay_out_anew(source: str, work: str, mends: Sequence[Mend]) -> None:
+    """A new file, with every row that can be read and that the schema accepts."""
+    # A damaged operation id can equal another commit's, and would then displace that one.
+    replaced = {mend.parameters["cursor"] for mend in mends if mend.query == "put_commit"}
     files.publish(files.stage(work, sync=False), work)
     with closing(RawStore(source)) as store:
-        shape = survey(store, None, None, None)
+        found = survey(store, None, None, None)
         with _writing(work, store.pragma("page_size")) as tx:
-            tx.rows("schema", goal_id=shape.goal_id or "", identity=shape.identity or "")
+            tx.rows("schema", goal_id=found.goal_id or "", identity=found.identity or "")
+            _copy_rows(store, tx, range(1, found.newest + 1), found.head, replaced)
 
-            def put(query: str, **cells: object) -> None:
-                with suppress(apsw.ConstraintError):
-                    tx.rows(f"repair/{query}", **cells)
 
-            for cursor in range(1, shape.newest + 1):
-                if isinstance(row := store.commit(cursor), CommitRow):
-                    put("put_commit", cursor=cursor, **row.cells())
-                if cursor % WINDOW == 1 and isinstance(state := store.checkpoint(cursor), StateRow):
-                    put("put_checkpoint", **state._asdict())
-            if shape.head:
-                put("put_head", **shape.head._asdict())
+def _copy_rows(
+    store: RawStore,
+    tx: Transaction,
+    cursors: range,
+    head: StateRow | None,
+    but_commits: Container[int] = (),
+) -> None:
+    def put(query: str, **cells: object) -> None:
+        with suppress(apsw.ConstraintError):
+            tx.rows(f"repair/{query}", **cells)
+
+    for cursor in cursors:
+        if cursor not in but_commits and isinstance(row := store.commit(cursor), CommitRow):
+            put("put_commit", cursor=cursor, **row.cells())
+        if cursor % WINDOW == 1 and isinstance(state := store.checkpoint(cursor), StateRow):
+            put("put_checkpoint", **state._asdict())
+    if head:
+        put("put_head", **head._asdict())
 
 
 @contextmanager
@@ -152,6 +194,14 @@ def _translated(path: str) -> Iterator[None]:
         yield
     except apsw.Error as error:
         raise translate(error, path, write=True) from error
+
+
+def _changed(path: str) -> Busy:
+    return Busy(
+        "store_changed",
+        f"{path} was changed during the repair, in a way that cannot be carried over. "
+        "Nothing was written. Try again; with --goal-id, writers wait for the replacement.",
+    )
 
 
 def _failed(path: str, faults: list[Fault]) -> Error:

@@ -75,7 +75,7 @@ class RawStore:
         return self._own.opens_normally
 
     def close(self) -> None:
-        self._own.close()
+        self._own.close(checkpoint=False)  # The file may be damaged, or not a store at all.
 
     @contextmanager
     def snapshot(self) -> Iterator[Transaction]:

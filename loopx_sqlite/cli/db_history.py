@@ -10,6 +10,7 @@ from loopx_sqlite.cli.db_target import open_target, target_options
 from loopx_sqlite.cli.sql_rows import clipped, size
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from loopx_sqlite.contract.errors import StoreDamaged
 from loopx_sqlite.contract.store import Entry
 from loopx_sqlite.dba import changes, history
 from loopx_sqlite.dba.stats import stats
@@ -75,16 +76,22 @@ def show_command(
     with open_target(goal_id, path) as (store, _, _):
         if operation_id is not None:
             cursor = history.cursor_of(store, operation_id)
-        entry, after = history.commit_at(store, history.newest(store) if cursor is None else cursor)
-        changed = changes.between(history.state_at(store, entry.cursor - 1), after)
+        entry = history.commit_at(store, history.newest(store) if cursor is None else cursor)
+        after = history.state_at(store, entry.cursor)
+        try:
+            changed = changes.between(history.state_at(store, entry.cursor - 1), after)
+            changes_text = _changes_text(changed)
+        except StoreDamaged as damage:  # A checkpoint is proved without the window before it.
+            changed = None
+            changes_text = f"Its changes are unknown: the state before has {damage.faults[0]}."
     payload = {"ok": True, **_entry_json(entry), "state_digest": after.digest}
-    payload["changes"] = [change.as_json() for change in changed]
+    payload["changes"] = None if changed is None else [change.as_json() for change in changed]
     if state:
         payload["projection"] = after.value()
 
     def text() -> str:
         names = ("cursor", "operation_id", "provider_revision", "state_digest")
-        parts = [_fields({name: payload[name] for name in names}), _changes_text(changed)]
+        parts = [_fields({name: payload[name] for name in names}), changes_text]
         for name in ("events", "receipts", "projection")[: 3 if state else 2]:
             lines = json.dumps(payload[name], indent=2, ensure_ascii=False).split("\n")
             parts.append(f"{name}: " + "\n".join(map(printable, lines)))

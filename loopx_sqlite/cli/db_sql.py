@@ -65,7 +65,7 @@ def sql_command(
             _require_sqlite(query, "Leave out --plan, --goal-id and --path, and use --set")
         if goal_id is not None or path is not None:
             file = stack.enter_context(open_target(goal_id, path)).sqlite_path("`db sql`")
-            stack.enter_context(readonly.damaged_text_allowed())
+            stack.enter_context(sql_rows.damaged_text_allowed())
             connection = stack.enter_context(readonly.reading(file))
         chosen = values.complete(query, given, connection) if given or connection else {}
         if plan:
@@ -136,7 +136,7 @@ def query_command(
     if sql == "-":
         sql = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
     given = values.parse(pairs)
-    with open_target(goal_id, path) as target, readonly.damaged_text_allowed():
+    with open_target(goal_id, path) as target, sql_rows.damaged_text_allowed():
         file = target.sqlite_path("`db query`")
         with readonly.reading(file) as connection:
             if re.fullmatch(r"[\w/.]+", sql) and sql.upper() not in apsw.keywords:
@@ -169,7 +169,7 @@ def shell_command(goal_id: str | None, path: str | None) -> None:
     """
     from loopx_sqlite.cli.sql_shell import ReadOnlyShell
 
-    with open_target(goal_id, path) as target, readonly.damaged_text_allowed():
+    with open_target(goal_id, path) as target, sql_rows.damaged_text_allowed():
         file = target.sqlite_path("`db shell`")
         with readonly.reading(file) as connection:
             shell = ReadOnlyShell(connection)

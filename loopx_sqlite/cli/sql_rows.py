@@ -1,11 +1,13 @@
 """Rows of a query as a table, JSON or CSV, printed as they come."""
 
+import codecs
 import csv
 import json
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextlib import contextmanager
+from itertools import chain, islice
 
 import click
 
@@ -19,6 +21,24 @@ _ROWS_PER_TABLE = 1000
 _BYTES_PER_TABLE = 1 << 20
 
 
+@contextmanager
+def damaged_text_allowed() -> Iterator[None]:
+    """Let text that is not UTF-8 be fetched, with its bad bytes as in `surrogateescape`.
+
+    APSW has no text factory: it decodes with the handler called "strict", and a row that fails is
+    lost. Replacing that handler affects the whole process, which only a command may do.
+    """
+    strict, lenient = codecs.lookup_error("strict"), codecs.lookup_error("surrogateescape")
+    codecs.register_error(
+        "strict",
+        lambda error: (lenient if isinstance(error, UnicodeDecodeError) else strict)(error),
+    )
+    try:
+        yield
+    finally:
+        codecs.register_error("strict", strict)
+
+
 def as_text(cell: object) -> str:
     """A blob as its SQL literal, and each byte of text that is not UTF-8 as `\\xNN`."""
     if isinstance(cell, bytes):
@@ -27,6 +47,12 @@ def as_text(cell: object) -> str:
     if text.isascii():
         return text
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def unevaluated(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula, behind the apostrophe that stops it."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
 
 
 def clipped(text: str, width: int) -> str:
@@ -71,11 +97,11 @@ def print_json(columns: list[str], rows: Rows) -> None:
 
 
 def print_csv(columns: list[str], rows: Rows) -> None:
-    """A file or a pipe gets the text exactly; a terminal gets its control characters escaped."""
+    """Only a terminal gets control characters escaped."""
     shown = printable if sys.stdout.isatty() else str
     writer = csv.writer(_Utf8Output())
-    writer.writerow([shown(as_text(name)) for name in columns])
-    writer.writerows([None if c is None else shown(as_text(c)) for c in row] for row in rows)
+    for row in chain([columns], rows):
+        writer.writerow([None if c is None else shown(as_text(unevaluated(c))) for c in row])
 
 
 class _Utf8Output:

@@ -10,7 +10,7 @@ import apsw
 import apsw.shell
 
 from loopx_sqlite.cli.base import printable
-from loopx_sqlite.cli.sql_rows import as_text
+from loopx_sqlite.cli.sql_rows import as_text, unevaluated
 from loopx_sqlite.dba import catalog, readonly, values
 
 # Named one by one, so that a command which APSW adds later is not offered unseen.
@@ -53,6 +53,10 @@ class ReadOnlyShell(apsw.shell.Shell):
         if isinstance(error, apsw.AuthError | apsw.ReadOnlyError):
             self.stderr.write(f"{readonly.explain(error, self.db.filename)}\n")
         super().handle_exception()  # type: ignore[no-untyped-call]
+
+    def output_csv(self, header: bool | None, line: Iterable[object]) -> None:
+        """Comma-separated values, with an apostrophe before text that looks like a formula."""
+        super().output_csv(header, list(map(unevaluated, line)))  # type: ignore[no-untyped-call]
 
     def command_colour(self, cmd: Any = None) -> None:
         # With no escape sequences of our own, every one in the output can be disarmed.

@@ -1,6 +1,5 @@
 """Running anyone's SQL on a store. SQLite refuses every write; no text is inspected here."""
 
-import codecs
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -51,24 +50,6 @@ def reading(path: str) -> Iterator[apsw.Connection]:
             # A read-only connection makes -wal and -shm files that only a writable one removes.
             with suppress(apsw.Error, OSError, Error), closing(connect(path)) as sweeper:
                 sweeper.pragma("user_version")
-
-
-@contextmanager
-def damaged_text_allowed() -> Iterator[None]:
-    """Let text that is not UTF-8 be fetched, with its bad bytes as in `surrogateescape`.
-
-    APSW always decodes with the handler called "strict", and a row that fails is lost. Replacing
-    that handler affects the whole process, so this is for commands, never for library calls.
-    """
-    strict, lenient = codecs.lookup_error("strict"), codecs.lookup_error("surrogateescape")
-    codecs.register_error(
-        "strict",
-        lambda error: (lenient if isinstance(error, UnicodeDecodeError) else strict)(error),
-    )
-    try:
-        yield
-    finally:
-        codecs.register_error("strict", strict)
 
 
 def select(

@@ -153,6 +153,22 @@ def test_a_commit_that_fails_its_proof_is_never_shown(tmp_path):
     assert call("db", "show", "--path", store).status == 0
 
 
+def test_the_sound_commits_on_both_sides_of_a_damaged_one_are_shown(tmp_path):
+    store = testing.build(tmp_path / "store.sqlite", 70)
+    testing.set_cell(store, "commits", "delta", "{}", cursor=64)
+
+    def db(*words):
+        return call("db", *words, "--path", store, "--format=json").json
+
+    assert db("show", "--cursor", 63)["changes"] == db("diff", 62, 63)["changes"] != []
+    assert db("diff", 63, 65)["ok"]
+    after = db("show", "--cursor", 65, "--state")
+    assert (after["projection"]["count"], after["changes"]) == (65, None)
+    assert (
+        "delta_malformed at cursor 64" in call("db", "show", "--cursor=65", "--path", store).stdout
+    )
+
+
 @pytest.mark.usefixtures("postgres_dsn")
 def test_a_postgresql_goal_is_read_like_any_other(tmp_path):
     with Project(tmp_path, "postgresql", real_time=True) as project:

@@ -161,6 +161,14 @@ def test_damaged_text_is_shown_escaped_and_hashed_as_stored(store):
         stored.decode()
 
 
+def test_no_text_reaches_a_spreadsheet_as_a_formula(store):
+    sql = """SELECT '=1+1' AS "@a", ' +A1' AS b, '-x' AS c, -2 AS d, 'a=b' AS e;"""
+    in_shell = call("db", "shell", "--path", store, stdin=f".mode csv\n{sql}")
+    for result in (query(store, sql, "--format=csv"), in_shell):
+        assert result.stdout.splitlines() == ["'@a,b,c,d,e", "'=1+1,' +A1,'-x,-2,a=b"]
+    assert rows(store, sql) == [["=1+1", " +A1", "-x", -2, "a=b"]]
+
+
 def test_csv_is_escaped_on_a_terminal(store):
     ours, theirs = pty.openpty()
     command = [*EXECUTABLE, "db", "query", "--path", store, "--format=csv", "SELECT char(27) AS c"]

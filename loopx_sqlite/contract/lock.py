@@ -18,7 +18,7 @@ SUFFIX = ".ts-effect.lock"
 _OWNERLESS_TOKEN = "__invalid_lock_reclaim__"
 _OWNERLESS_GRACE_SECONDS = 10
 _FIRST_PAUSE_SECONDS = 0.0005
-_LONGEST_PAUSE_SECONDS = 0.008
+_LONGEST_PAUSE_SECONDS = 0.025  # LoopX's own. A crowd that polls faster starves the holder of CPU.
 
 
 class FileLock:
@@ -77,7 +77,7 @@ class FileLock:
             if time.monotonic() >= deadline:
                 raise self._timed_out(holder)
             time.sleep(pause)
-            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+            pause = min(pause * 1.25, _LONGEST_PAUSE_SECONDS)
 
     def _reclaim(self, holder: "_Holder") -> bool:
         token_digest = sha256(holder.token.encode("utf-8", "replace")).hexdigest()

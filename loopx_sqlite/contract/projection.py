@@ -31,12 +31,14 @@ class Projection:
         """Encode `value`; later changes to it do not reach the projection."""
         if not isinstance(value, dict):
             raise InvalidJson("a projection must be an object")
-        return cls._joined(_encode_members(value), {})
+        return cls.of_members(_encode_members(value), {})
 
     @classmethod
     def of_members(cls, texts: dict[str, bytes], parsed: JsonObject) -> "Projection":
         """Join canonical member texts. It takes ownership of them and of any values in `parsed`."""
-        return cls._joined(texts, parsed)
+        projection = cls(canonical.join_members(texts))
+        projection._member_texts, projection._members = texts, parsed
+        return projection
 
     @property
     def digest(self) -> str:
@@ -69,7 +71,7 @@ class Projection:
         )
         kept = {key: text for key, text in texts.items() if key not in touched}
         parsed = {key: value for key, value in self._parsed_members().copy().items() if key in kept}
-        result = self._joined(kept | _encode_members(changed), parsed | changed)
+        result = self.of_members(kept | _encode_members(changed), parsed | changed)
         result._edit = self.digest, operations
         return result
 
@@ -92,12 +94,6 @@ class Projection:
 
     def __repr__(self) -> str:
         return f"Projection({self.text[:200]!r}{'...' if len(self.text) > 200 else ''})"
-
-    @classmethod
-    def _joined(cls, texts: dict[str, bytes], parsed: JsonObject) -> "Projection":
-        projection = cls(canonical.join_members(texts))
-        projection._member_texts, projection._members = texts, parsed
-        return projection
 
     def _parsed_members(self) -> JsonObject:
         if self._members is None:

@@ -118,7 +118,7 @@ class PromotedGoal:
             fields |= self._acquired(request, operation, settled)
         else:
             del fields["changed"]
-            fields["historical"] = status in ("replayed", "recovered")
+            fields["historical"] = status in _FROM_HISTORY
             if request.transfer_claim:
                 fields |= delivery(result["todo_changed"])
         return status, fields
@@ -189,7 +189,7 @@ class PromotedGoal:
 
         result, status = settled.receipt["result"], settled.status
         lease, cursor, revision = result["lease"], settled.entry.cursor, settled.entry.revision
-        if status in ("replayed", "recovered"):
+        if status in _FROM_HISTORY:
             try:
                 head = self._require_head(self.authority.store().head(), _ACQUIRE_CODES)
                 agents = self._registry().agents(self._goal_id)
@@ -283,7 +283,7 @@ def settlement(request: Request, status: str) -> JsonObject:
     steps, outcome = ["validation", "durable_writeback"], "committed"
     if request.action == "acquire" and status != "applied":
         outcome = "idempotent"
-    elif status in ("replayed", "recovered"):
+    elif status in _FROM_HISTORY:
         steps, outcome = ["validation"], "replayed"
     return {
         "effect_id": effect_id,

@@ -88,14 +88,17 @@ origin AS NOT MATERIALIZED (
 
 members AS MATERIALIZED (
     SELECT rank, CAST(concat('{', json_quote(key), ':', CASE
-        WHEN type IN ('array', 'object') OR (type, typeof(value)) = ('integer', 'integer') THEN value
+        WHEN type IN ('array', 'object') THEN value
+        WHEN type = 'integer' AND typeof(value) = 'integer' THEN value
         WHEN type IN ('true', 'false', 'null') THEN type
         WHEN type = 'text' AND NOT instr(CAST(value AS BLOB), x'ED') THEN json_quote(value)
-        ELSE json -> fullkey  -- Exact for any number and for lone surrogates, but a search each time.
+        -- Exact for any number and for lone surrogates (bytes ED ...), but a search each time.
+        ELSE json -> fullkey
     END, '}') AS BLOB) AS object
     FROM (
         SELECT member.*, member.json,
-               iif(printf('%d', key) = key AND key + 0 BETWEEN 0 AND 4294967294, key + 0, key) AS rank
+               iif(printf('%d', key) = key AND key + 0 BETWEEN 0 AND 4294967294,
+                   key + 0, key) AS rank
         FROM origin CROSS JOIN json_each(origin.state) AS member
     )
     WHERE rank <= (SELECT max(rank) FROM edits)
@@ -112,15 +115,14 @@ untouched AS MATERIALIZED (
 --    `until` is the cursor at which the next step replaces this one's result.
 steps AS MATERIALIZED (
     SELECT
-        cursor, kind, key, path, at, removed, value,
+        rank, cursor, kind, key, path, at, removed, value,
         row_number() OVER in_order AS step,
         iif(lead(rank) OVER in_order = rank, lead(cursor) OVER in_order, :cursor + 1) AS until
     FROM (
         SELECT rank, cursor, position, kind, key, path, at, removed, value FROM edits
         UNION ALL
-        SELECT rank, :start, 0, 'start', NULL, NULL, NULL, NULL, CAST(object AS TEXT) FROM members
-        UNION ALL
-        SELECT DISTINCT rank, :start, -1, 'start', NULL, NULL, NULL, NULL, '{}' FROM edits
+        SELECT rank, :start, 0, 'start', NULL, NULL, NULL, NULL, NULL
+        FROM (SELECT rank FROM members UNION SELECT rank FROM edits)
     )
     WINDOW in_order AS (ORDER BY rank, cursor, position)
 ),
@@ -131,13 +133,15 @@ walk (step, since, until, state) AS (
     SELECT 0, 0, 0, NULL
     UNION ALL
     SELECT edit.step, edit.cursor, edit.until, CASE
-        WHEN edit.kind = 'start' THEN edit.value
+        WHEN edit.kind = 'start' THEN
+            coalesce((SELECT CAST(object AS TEXT) FROM members WHERE rank = edit.rank), '{}')
 
         WHEN edit.kind = 'splice' THEN CASE
             WHEN json_type(walk.state, edit.path) IS NOT 'array'
               OR edit.at + edit.removed > json_array_length(walk.state, edit.path) THEN NULL
             WHEN edit.removed = 1 AND json_array_length(edit.value) = 1 THEN
-                jsonb_replace(walk.state, concat(edit.path, '[', edit.at, ']'), edit.value -> '$[0]')
+                jsonb_replace(
+                    walk.state, concat(edit.path, '[', edit.at, ']'), edit.value -> '$[0]')
             WHEN edit.removed = 0 AND json_array_length(edit.value) = 1 THEN
                 jsonb_array_insert(
                     walk.state, concat(edit.path, '[', edit.at, ']'), edit.value -> '$[0]')
@@ -192,7 +196,8 @@ walk (step, since, until, state) AS (
 pieces AS MATERIALIZED (
     SELECT since, until, object IS NULL AS failed,
            iif(length(object) > 2, substr(object, 2, length(object) - 2)) AS piece
-    FROM (SELECT since, until, CAST(iif(typeof(state) = 'text', state, json(state)) AS BLOB) AS object
+    FROM (SELECT since, until,
+                 CAST(iif(typeof(state) = 'text', state, json(state)) AS BLOB) AS object
           FROM walk WHERE since < until
           LIMIT -1 OFFSET 0)
 ),
@@ -245,7 +250,7 @@ SELECT
         WHEN NOT commit_digest_holds THEN 'commit_digest_mismatch'
     END AS fault,
     CASE
-        -- The commit digest covers the state too, so together they tell a bad delta from a bad digest.
+        -- The commit digest covers the state too, so if it holds, the delta is sound.
         WHEN is_malformed OR does_not_apply OR NOT (state_digest_holds OR commit_digest_holds)
             THEN 'commits.delta'
         WHEN NOT state_digest_holds THEN 'commits.state_digest'

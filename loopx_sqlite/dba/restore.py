@@ -8,15 +8,13 @@ from file_provider.store import FileStore
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidInput, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.store import Store
-from loopx_sqlite.dba import replacement, restore_commit, salvage, switch, transcript
+from loopx_sqlite.dba import remains, replacement, restore_commit, salvage, switch, transcript
 from loopx_sqlite.dba.replacement import Replacement
 from loopx_sqlite.dba.salvage import Salvaged
-from loopx_sqlite.dba.switch import Place
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.dba.transcript import Progress, Transcript
 from loopx_sqlite.goals import creation, fence, legacy, promotion, selector
-from loopx_sqlite.goals.errors import GoalUnavailable, Refused, join_command, restore_command
-from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.goals.errors import GoalUnavailable, Refused, restore_command
 from loopx_sqlite.goals.read_model import BadState
 from loopx_sqlite.goals.state import State, first_projection
 from loopx_sqlite.leases.goal import Goal
@@ -69,8 +67,8 @@ class _Restore:
         self._goal, self._layout = goal, (layout := goal.authority.layout)
         self._source_name, self._head_only = source, head_only or source == EMPTY
         self._fault: str | None = None
-        self._place = place = _locate(layout, tenant_id)
-        self._current = _open_current(layout, place)
+        self._place = place = remains.locate(goal.registry(), layout, tenant_id)
+        self._current = remains.open_store(layout, place)
         self._new_fence = self._fence_to_raise()
         self._from_current = source == CURRENT or (
             isinstance(self._current, SqliteStore | FileStore)
@@ -163,7 +161,7 @@ class _Restore:
         if self._source is None:
             return 0, State(goal_id, first_projection(goal_id))
         if found is None and self._head_only:
-            found = _salvage(self._source, goal_id)
+            found = salvage.from_store(self._source, goal_id)
         elif found is None and (head := self._source.head()):
             found = head.cursor, head.projection
         if found is None:
@@ -180,7 +178,7 @@ class _Restore:
         return None
 
     def _replaced(self) -> Salvaged | None:
-        return _salvage(self._current, self._layout.goal_id) if self._current else None
+        return salvage.from_store(self._current, self._layout.goal_id) if self._current else None
 
     def _give_up_history(self, damage: StoreDamaged | StoreUnsupported) -> None:
         head_only = restore_command(self._layout.goal_id, self._source_name) + " --head-only"
@@ -221,61 +219,3 @@ class _Restore:
         else:
             advice = selector.from_backup(self._layout.goal_id)
         return Refused("nothing_to_restore", f"{reason}. Nothing was written. {advice}")
-
-
-def _locate(layout: Layout, tenant_id: str | None) -> Place:
-    """Where the Goal is, by its selector or else by what is left on disk."""
-    with suppress(GoalUnavailable):
-        if chosen := selector.read(layout):
-            return Place.of(chosen)
-    local = [Place(p) for p in ("sqlite", "file") if os.path.lexists(switch.local_path(layout, p))]
-    if local:  # A migration by LoopX leaves its source in place, with the shorter history.
-        return max(local, key=lambda place: _length(layout, place)) if local[1:] else local[0]
-    newest = max(legacy.witnesses(layout), key=os.path.getmtime, default="-sqlite-")
-    *_, provider, digits = newest.split("-")
-    if provider != "postgresql":
-        return Place("file" if provider == "file" else "sqlite")
-    if tenant_id is None:
-        # A store made here instead would be a second authority.
-        raise GoalUnavailable(
-            selector.MISSING,
-            "the Goal is on PostgreSQL, and its selector is lost. Nothing was written. If the "
-            "server has lost it too, give --tenant-id. Otherwise select it again:"
-            + join_command(layout.goal_id, "TENANT"),
-        )
-    return Place(provider, f"{provider}:{digits}", **selector.tenant(provider, tenant_id))
-
-
-def _length(layout: Layout, place: Place) -> int:
-    if (store := _open_current(layout, place)) is None:
-        return 0
-    with closing(store):
-        return (_salvage(store, layout.goal_id) or (0,))[0]
-
-
-def _open_current(layout: Layout, place: Place) -> Store | None:
-    """Whatever is in the store's place. A file need not have the identity that was selected."""
-    if place.provider == "postgresql":
-        tenant_id = place.tenant_id or ""
-        with closing(switch.on_server(layout, place, existing_only=False)) as store:
-            if store.identity() is None:
-                return None
-        with closing(
-            selector.provider_store(layout, place.provider, place.identity, tenant_id)[0]
-        ) as in_service:
-            in_service.identity()  # A retired store's Goal lives on elsewhere.
-        return switch.on_server(layout, place)
-    path = switch.local_path(layout, place.provider)
-    if not (os.path.exists(path) and os.path.getsize(path)):
-        return None
-    return (SqliteStore if place.provider == "sqlite" else FileStore)(path, None)
-
-
-def _salvage(store: Store, goal_id: str) -> Salvaged | None:
-    with suppress(StoreDamaged, StoreUnsupported):
-        if head := store.head():
-            return head.cursor, head.projection
-    store.close()
-    if isinstance(store, SqliteStore):
-        return salvage.from_database(store.path)
-    return salvage.from_document(store.path, goal_id) if isinstance(store, FileStore) else None

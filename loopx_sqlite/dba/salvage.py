@@ -5,22 +5,39 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import apsw
 
+from file_provider.store import FileStore
 from loopx_sqlite.contract import canonical, deltas, files
 from loopx_sqlite.contract.chain import Chain, Link
-from loopx_sqlite.contract.errors import Error
+from loopx_sqlite.contract.errors import Error, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.projection import Projection
-from loopx_sqlite.contract.store import Commit
+from loopx_sqlite.contract.store import Commit, Store
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.backup import open_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure
+from loopx_sqlite.sqlite.store import SqliteStore
+
+if TYPE_CHECKING:
+    from loopx_sqlite.postgresql.store import PostgresStore
 
 Salvaged = tuple[int, Projection]
 
 _UNREADABLE = (Error, apsw.Error, ValueError, LookupError, TypeError, AttributeError)
+
+
+def from_store(store: Store, goal_id: str) -> Salvaged | None:
+    with suppress(StoreDamaged, StoreUnsupported):
+        if head := store.head():
+            return head.cursor, head.projection
+    store.close()
+    if isinstance(store, SqliteStore):
+        return from_database(store.path)
+    if isinstance(store, FileStore):
+        return from_document(store.path, goal_id)
+    return cast("PostgresStore", store).newest_provable()
 
 
 def from_database(path: str) -> Salvaged | None:

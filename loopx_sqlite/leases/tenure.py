@@ -200,9 +200,11 @@ class Tenure:
         return result
 
     def lost(self, code: str, reason: str) -> LeaseLost:
+        if "\n" not in reason:  # Otherwise it ends with a command to paste.
+            reason = reason.rstrip(".") + "."
         return LeaseLost(
             code,
-            f"the lease on {self.todo_id} is no longer held: {reason.rstrip('.')}.\n"
+            f"the lease on {self.todo_id} is no longer held: {reason}\n"
             "See where it stands:"
             + command("task-lease inspect", goal_id=self.goal.goal_id, todo_id=self.todo_id),
             todo_id=self.todo_id,

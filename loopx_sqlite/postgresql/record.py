@@ -125,6 +125,12 @@ class StoreRecord:
         """Undo `retire`. Only for a move that failed before anything else became the authority."""
         return self._set_retired_to(None)
 
+    def tenant_now(self) -> str | None:
+        """The tenant that has the store with the expected identity, whichever was asked for."""
+        store = {"goal_id": self._goal["goal_id"], "store_identity": self._expected_identity}
+        found = self._server.read("list_tables") and self._server.read("find_identity", **store)
+        return found[0][1] if found else None
+
     def put_in_service(self, tenant_id: str) -> bool:
         """Make this store, built under a scratch tenant, the one of `tenant_id`. Safe to repeat.
 

@@ -1,7 +1,7 @@
 """The store contract on a PostgreSQL server that many hosts and Goals share."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ from loopx_sqlite.contract.store import (
 from loopx_sqlite.postgresql import rows
 from loopx_sqlite.postgresql.connection import Server
 from loopx_sqlite.postgresql.record import StoreRecord, StoreRow
+
+_PAST_EVERY_CURSOR = 2**63 - 1
 
 
 class _Live(NamedTuple):
@@ -127,15 +129,10 @@ class PostgresStore:
         if (live := self._live()) is None:
             return []
         end = live.store.head_cursor + 1
-        found = self._server.read(
-            "find_mentions",
-            store_id=live.store.store_id,
-            before=end if before is None else min(before, end),
-            mentions=mentions.encode(errors="backslashreplace"),
-            limit=min(limit, end),
-        )
+        before = end if before is None else min(before, end)
+        found = self._cursors(live.store, before, min(limit, end), mentions)
         entries = []
-        for _, window in groupby((cursor for (cursor,) in found), checkpoint_of):
+        for _, window in groupby(found, checkpoint_of):
             cursors = list(window)
             chain = self._covering(live, cursors[-1], cursors[0])
             entries += [chain.entry(cursor, live.store.revision(cursor)) for cursor in cursors]
@@ -192,6 +189,15 @@ class PostgresStore:
         for (cursor,) in self._server.read("check_range", store_id=store.store_id):
             yield Fault(cursor, "past_head", "commits")
 
+    def newest_provable(self) -> tuple[int, Projection] | None:
+        """The last cursor that its own window proves, and its state, whatever the head says."""
+        store, cursor = self.record.row(), _PAST_EVERY_CURSOR
+        while store and (found := self._cursors(store, cursor, 1)):
+            cursor = found[0]
+            with suppress(StoreDamaged):
+                return cursor, self._read_chain(store, checkpoint_of(cursor), cursor).newest
+        return None
+
     def now(self) -> float:
         """The server's clock, in seconds since 1970."""
         return float(self._server.read("read_clock")[0][0])
@@ -238,6 +244,13 @@ class PostgresStore:
                 raise StoreDamaged(self.name, [Fault(link.cursor, "index_entry_wrong", "commits")])
         self._proved = live = _Live(store, chain, checksum, operation_cursor)
         return live
+
+    def _cursors(self, store: StoreRow, before: int, limit: int, mentions: str = "") -> list[int]:
+        needle = mentions.encode(errors="backslashreplace")
+        found = self._server.read(
+            "find_mentions", store_id=store.store_id, before=before, mentions=needle, limit=limit
+        )
+        return [cursor for (cursor,) in found]
 
     def _covering(self, live: _Live, first: int, last: int) -> Chain:
         if first >= checkpoint_of(live.store.head_cursor):

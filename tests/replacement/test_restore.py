@@ -277,6 +277,54 @@ def test_damage_to_the_head_falls_back_to_the_newest_provable_commit(any_project
     assert works(project)
 
 
+@pytest.mark.parametrize(
+    ("damage", "newest"),
+    [
+        ("commits SET events = '[]' WHERE cursor = 5", "4"),
+        ("stores SET head_cursor = 1000000000", "5"),
+        ("stores SET head_cursor = 2", "5"),
+    ],
+)
+def test_a_damaged_server_gives_its_newest_provable_commit(
+    project_on, postgres_server, damage, newest
+):
+    project = project_on("postgresql")
+    project.acquire()
+    project.renew(1)
+    postgres_server.sql(f"UPDATE loopx_sqlite.{damage}")
+    done = restore(project, "current")
+    assert (done["source_cursor"], done["history_kept"], done["todo_count"]) == (newest, False, 2)
+    assert works(project)
+
+
+@pytest.mark.parametrize("first", ["postgresql", "sqlite"])
+def test_a_lost_runtime_root_never_leads_to_a_local_rival(project_on, monkeypatch, first):
+    project = project_on(first, "postgresql")
+    move(project, "postgresql")
+    backup = back_up(project)
+    project.goal.close()
+    shutil.rmtree(project.root)
+    with monkeypatch.context() as patch:
+        if first == "postgresql":
+            patch.delenv("LOOPX_POSTGRES_DSN")
+        result = project.call("db restore", "--from", backup, "--execute")
+    assert refused(result) == "local_authority_selector_missing"
+    assert not os.path.exists(project.layout.sqlite_store)
+    assert restore(project, "current", "--tenant-id", "default")["provider"] == "postgresql"
+    assert works(project)
+
+
+@pytest.mark.parametrize("has_selector", [True, False])
+def test_a_mistyped_tenant_makes_no_second_goal(project_on, postgres_server, has_selector):
+    project = project_on("postgresql")
+    backup = back_up(project)
+    if not has_selector:
+        os.unlink(project.layout.selector)
+    result = project.call("db restore", "--from", backup, "--tenant-id", "defualt", "--execute")
+    assert refused(result) == "invalid_tenant_id"
+    assert postgres_server.sql("SELECT tenant_id FROM loopx_sqlite.stores") == [("default",)]
+
+
 def test_a_damaged_backup_is_used_only_when_asked_for_its_head(project):
     project.acquire()
     backup = back_up(project)

@@ -276,6 +276,15 @@ def test_a_definite_failure_to_renew_is_a_loss_at_once(project, error):
     assert status(project) == "released"
 
 
+def test_a_loss_leaves_the_command_that_its_cause_suggests_fit_to_paste(project):
+    advice = "Do this:\n  loopx-sqlite goal show --goal-id example-goal"
+    with refusal("some_rule") as raised, hold(project) as lease:
+        intercept(project, "renew", failing(Refused("some_rule", advice)))
+        project.clock.now += 300
+        lease.refresh()
+    assert f"{advice}\n" in raised.value.message
+
+
 def expire(project):
     project.clock.now += 600
 

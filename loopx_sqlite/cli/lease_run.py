@@ -20,6 +20,7 @@ from loopx_sqlite.cli.base import (
     goal_id_option,
     printable,
     settings,
+    with_global_options,
 )
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.contract.errors import Error, InvalidInput
@@ -147,6 +148,7 @@ def _stop_times(ttl_seconds: int, grace_seconds: float | None) -> tuple[float, f
 
 
 def _warn(text: str) -> None:
+    text = with_global_options(text)
     # A warning is not worth stalling the supervisor for, behind a full pipe.
     if sys.stderr and select.select([], [sys.stderr], [], 0)[1]:
         if settings().output_format == "json":

@@ -61,6 +61,8 @@ def test_loopx_finds_no_live_lease_on_a_restored_goal_and_goes_on(site, options)
         assert lease["lease_epoch"] > 10**12
         ok(site.loopx("task-lease renew", *holder, "--expected-version", lease["version"]))
     ok(site.loopx("todo add", "--role", "agent", "--text", "After the restore"))
+    ok(site.ours("todo add", "--todo-id", "todo_later", "--text", "LoopX has kept the floor"))
+    assert ok(lease_call(site.ours, "acquire", "todo_later"))["lease"]["lease_epoch"] > 10**12
     site.audit()
 
 

@@ -137,7 +137,7 @@ def test_killing_runs_whole_group_stops_the_command_and_then_releases(runs):
 def test_a_run_killed_just_before_the_start_never_starts_the_command(runs, step):
     prelude = f"""
 import os
-from loopx_sqlite.leases import child, guardian
+from loopx_sqlite.supervision import child, guardian
 {step} = lambda *_: os.kill(os.getpid(), 9)
 """
     assert runs.run("touch ran", prelude=prelude) == (-9, "", "")

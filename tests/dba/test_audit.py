@@ -231,6 +231,40 @@ def test_a_dropped_table_is_one_fault_and_is_rebuilt(path, sound, table):
     assert testing.snapshot(path) == testing.snapshot(sound)
 
 
+@pytest.mark.parametrize("text", ["x", "[]"])
+def test_a_checkpoint_lost_with_its_delta_puts_no_blame_on_later_commits(path, text):
+    testing.set_cell(path, "commits", "delta", "{}", 65)
+    testing.set_cell(path, "checkpoints", "projection", text, 65)
+    assert {cursor for cursor, _, _ in audit(path)} == {65}
+
+
+def test_a_backup_mends_a_receipt_and_the_damaged_link_after_it(path, sound):
+    testing.set_cell(path, "commits", "receipts", "[]", 260)
+    testing.set_cell(path, "commits", "parent_state_digest", "0" * 64, 261)
+
+    assert repair(file_target(path), sound, execute=True).left == []
+    assert testing.snapshot(path) == testing.snapshot(sound)
+
+
+def test_a_page_written_in_the_wrong_place_is_a_gap_and_not_a_repeated_operation(path, sound):
+    with open(path, "rb") as file:
+        data = file.read()
+    lost, twice = (data.index(b'[{"result":%d}]' % cursor) // 4096 * 4096 for cursor in (40, 100))
+    testing.overwrite(path, lost, data[twice : twice + 4096])
+
+    assert [name for _, name, _ in audit(path)] == ["commit_missing"]
+    assert repair(file_target(path), sound, execute=True).left == []
+    assert testing.snapshot(path) == testing.snapshot(sound)
+
+
+def test_a_store_reloaded_from_a_dump_gets_its_version_back(path, sound):
+    run(path, "PRAGMA user_version = 0")
+
+    assert audit(path) == [(None, "version_missing", "user_version")]
+    assert repair(file_target(path), execute=True).left == []
+    assert (audit(path), testing.snapshot(path)) == ([], testing.snapshot(sound))
+
+
 def test_a_schema_that_lost_its_key_is_one_fault(path):
     with open(path, "rb") as file:
         key = file.read(4096).rindex(b"INTEGER PRIMARY KEY CHECK (cursor > 0)")
@@ -244,6 +278,45 @@ def test_a_store_of_another_goal_is_refused_rather_than_called_damaged(path):
     other = "sqlite:" + "0" * 32
     with SqliteStore(path, None, identity=other) as store, pytest.raises(StoreUnsupported):
         list(store.audit())
+
+
+def damage_together(directory, rounds):
+    sound = f"{directory}/sound.sqlite"
+    copy_store(testing.build(directory / "built.sqlite", 68), sound)
+    rows, chance = testing.snapshot(sound), random.Random(5)
+    damages = [
+        damage
+        for damage in testing.damages(sound, [1, 2, 63, 64, 65, 66, 67, 68])
+        if damage.table in ("commits", "checkpoints", "head", "index")
+        and damage.cursor
+        and damage.seen_by != "nothing"
+        and damage.column != "cursor"
+    ]
+    for _ in range(rounds):
+        path = shutil.copy(sound, f"{directory}/store.sqlite")
+        # One to a commit, and one garbled id at most, since two could come out the same.
+        by_cursor = {damage.cursor: damage for damage in chance.sample(damages, 4)}
+        chosen = {(d.column, d.name.rpartition(":")[2]): d for d in by_cursor.values()}.values()
+        for damage in sorted(chosen, key=lambda damage: "index" in damage.name):
+            damage.apply(path)
+        damaged, names = testing.snapshot(path), [damage.name for damage in chosen]
+
+        blamed = {fault.cursor for fault, _ in verify(file_target(path)).faults}
+        done = repair(file_target(path), sound, execute=True)
+
+        assert blamed, names
+        assert blamed <= {damage.cursor for damage in chosen}, names
+        assert testing.snapshot(path) == (damaged if done.left else rows), names
+        yield done.kept is not None
+
+
+def test_several_damages_at_once_blame_no_sound_commit_and_are_undone_together(tmp_path):
+    assert sum(damage_together(tmp_path, 4)) >= 3
+
+
+@pytest.mark.soak
+def test_the_same_holds_for_many_such_sets(tmp_path):
+    assert sum(damage_together(tmp_path, 100)) >= 90
 
 
 def flip_bytes(directory, rounds):

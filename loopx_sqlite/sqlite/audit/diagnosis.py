@@ -110,6 +110,8 @@ class Diagnosis:
             original = self._original(cursor, row, spare, state.text)
             for column in self._suspects(cursor, row, original, state.text):
                 names[column] = "commit_digest_mismatch"
+            if original and original.commit_digest == row.commit_digest:
+                state = state._replace(is_proved=True)
         if row.state_digest != state.digest:
             names["state_digest"] = "state_digest_mismatch"
         if row.parent_state_digest != parent.digest and (parent.digest or cursor == 1):
@@ -157,7 +159,8 @@ class Diagnosis:
             return _State(text, link in (None, row.state_digest), row.state_digest), False
         if link in by_digest:
             return _State(by_digest[link], True, link), False
-        return _State(texts[0], False, row.state_digest), False
+        # On a guess that is not even JSON, every later delta would look malformed.
+        return _State(next(filter(_is_json, texts), b"{}"), False, row.state_digest), False
 
     def _original(
         self, cursor: int, row: CommitRow, spare: CommitRow | None, state: bytes

@@ -14,11 +14,25 @@ from loopx_sqlite.sqlite.audit.raw_store import (
     Unreadable,
 )
 from loopx_sqlite.sqlite.audit.recomputer import Recomputer, digest_of
+from loopx_sqlite.sqlite.connection import require_format
 
 _FORMAT = b"loopx_sqlite_authority_store_v2"
 _ANY_FORMAT = rb"loopx_sqlite_authority_store_v\d+"
 _IDENTITY = r"sqlite:[0-9a-f]{32}"
 _PROBED_COMMITS = 5
+
+
+def version_findings(store: RawStore) -> list[Finding]:
+    """Raises `StoreUnsupported` unless the file's header or, if that is blank, its row says v2."""
+    with store.snapshot() as tx:
+        if not store.pragma("user_version") and any(
+            row[0] == _FORMAT for row in store.readable("audit/read_metadata")
+        ):
+            return [
+                Finding(Fault(None, "version_missing", "user_version"), Mend("put_version", {}))
+            ]
+        require_format(tx)
+    return []
 
 
 def true_metadata(

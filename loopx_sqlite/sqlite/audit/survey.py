@@ -5,14 +5,13 @@ from typing import NamedTuple
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, Finding, Mend
-from loopx_sqlite.sqlite.audit.metadata import true_metadata
+from loopx_sqlite.sqlite.audit.metadata import true_metadata, version_findings
 from loopx_sqlite.sqlite.audit.raw_store import (
     CommitRow,
     RawStore,
     StateRow,
     Unreadable,
 )
-from loopx_sqlite.sqlite.connection import require_format
 
 _LAST_CURSOR = 2**63 - 2 * WINDOW  # So that a window past it is still an integer to SQLite.
 
@@ -38,8 +37,8 @@ def survey(
     store: RawStore, goal_id: str | None, identity: str | None, backup: RawStore | None
 ) -> Survey:
     """Raises `StoreUnsupported` for a store that is somebody else's, rather than damaged."""
-    with store.snapshot() as tx:
-        require_format(tx)
+    with store.snapshot():
+        unmarked = version_findings(store)
         for (table,) in store.readable("audit/find_unkeyed"):
             fault = Fault(None, "schema_mismatch", f"database: {table}.cursor is not the key")
             raise StoreDamaged(store.path, [fault])
@@ -60,7 +59,7 @@ def survey(
             (identity, goal_id), findings = owner[0], []
         if not store.opens_normally:
             findings.append(Finding(Fault(None, "file_corrupt", "database"), REBUILD_FILE))
-        findings += _stray_checkpoints(store, newest)
+        findings += unmarked + _stray_checkpoints(store, newest)
         found = store.readable("audit/find_stray_commits", newest=newest)
     # A b-tree that is out of order answers with rows that were not asked for.
     strays = {cursor: is_copy for cursor, is_copy in found if not 1 <= cursor <= newest}

@@ -4,4 +4,4 @@ SELECT min(cursor) AS first, max(cursor) AS last
 FROM commits NOT INDEXED
 WHERE operation_id IS NOT NULL
 GROUP BY operation_id
-HAVING count(*) > 1;
+HAVING first <> last;  -- Not a count: a page written in the wrong place shows one commit twice.

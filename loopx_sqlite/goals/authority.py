@@ -132,10 +132,12 @@ class Authority:
         """A place in the queue of a shared store's writers, which no lock file can order."""
         return getattr((self._selection or self._select()).store, "turn", nullcontext)()
 
-    def was_replaced(self) -> bool:
-        """Whether the selector is no longer the one that the last call went by."""
-        selection = self._selection
-        return selection is None or selection.text != selector.read_text(self.layout)
+    def selected(self) -> bytes | None:
+        """The selector's bytes, if they can be read: for telling whether a call met a switch."""
+        try:
+            return selector.read_text(self.layout)
+        except GoalUnavailable:
+            return None
 
     def evidence(self) -> JsonObject:
         """Where an answer came from, in the words of a JSON response."""

@@ -61,16 +61,14 @@ class PromotedGoal:
 
     def read(self) -> tuple[Facts, JsonObject]:
         """The Goal now, without a lock; and the response keys that say where it was read."""
+        selected = self.authority.selected()
         try:
             return self._read_facts()
         except Error as error:
-            if error.code != selector.UNFINISHED and not self._met_a_switch(error):
+            if error.code != selector.UNFINISHED and self.authority.selected() == selected:
                 raise
         with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
             return self._read_facts()
-
-    def _met_a_switch(self, error: Error) -> bool:
-        return error.facts.get("source_authority") is not None and self.authority.was_replaced()
 
     def _read_facts(self) -> tuple[Facts, JsonObject]:
         try:

@@ -226,3 +226,22 @@ def test_a_lost_selector_never_leads_to_a_local_rival_of_a_postgresql_goal(proje
     assert refused(result) == "local_authority_selector_missing"
     follow_advice(project, result.json["error"].replace("TENANT", "default"))
     assert project.renew(1).status == "applied"
+
+
+def test_a_read_that_a_move_and_another_thread_overtake_is_answered_by_the_new_store(project_on):
+    project = project_on("sqlite")
+    project.acquire()
+    authority = project.goal.authority
+
+    def overtaken():
+        del authority.store
+        old_store = authority.store()
+        move(project, "file")
+        project.goal.inspect("todo_work")
+        return old_store
+
+    authority.store = overtaken
+
+    inspection = project.goal.inspect("todo_work")
+
+    assert (inspection.active, inspection.as_json()["source_authority"]) == (True, "file_v0")

@@ -71,6 +71,8 @@ def configure(connection: apsw.Connection) -> None:
     # A store has no triggers or views, so one that was planted must not run. TEMP ones still do.
     connection.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
     connection.config(apsw.SQLITE_DBCONFIG_ENABLE_VIEW, 0)
+    # Otherwise SQLite plans a query again, for 2 ms, whenever a parameter is bound to 0 or 1.
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     connection.create_scalar_function("sha256", TwoCoreSha256(), -1)
     connection.execute(SQLITE["connect"]).fetchall()
 
@@ -236,7 +238,7 @@ def require_format(tx: Transaction) -> None:
         elif version == 1:
             advice = "LoopX's `authority-archive upgrade` converts a version 1 store"
         else:
-            advice = "Check the path"
+            advice = "Check the path; if it is right, run `loopx-sqlite db verify`"
         raise StoreUnsupported(
             f"{tx.path} is not a version {FORMAT_VERSION} store: its user_version is {version}. "
             f"Nothing was written. {advice}."

@@ -22,10 +22,7 @@ def walk(
     Starts from `known`, the proved state at `start`, or else from the checkpoint there.
     """
     links = tx.faults("check_window", start=start, cursor=last)
-    stride = _SHORTEST_WALK
-    if last - start > stride:
-        _, state_bytes = tx.first("read_extent", start=checkpoint_of(max(start, 1)))
-        stride = min(max(_WALK_BYTES // (state_bytes + 1), stride), WINDOW)
+    stride = _stride(tx, start, last)
     states: list[bytes] = []
     while True:
         end = min(start + stride, last)
@@ -44,3 +41,17 @@ def walk(
         if end == last:
             return links, states
         start, known = end, rows[-1][3]
+
+
+def _stride(tx: Transaction, start: int, last: int) -> int:
+    """How many commits one run of the walk may take."""
+    if last - start <= _SHORTEST_WALK:
+        return _SHORTEST_WALK
+    _, state_bytes = tx.first("read_extent", start=checkpoint_of(max(start, 1)))
+    # Safe even if every commit rewrites the whole state. Few do, but it costs a parse to tell.
+    safe = max(_WALK_BYTES // (state_bytes + 1), _SHORTEST_WALK)
+    if safe >= min(last - start, WINDOW):
+        return WINDOW
+    runs = (last - start + WINDOW - 1) // WINDOW
+    (kept_bytes,) = tx.first("measure_walk", start=start, cursor=last)
+    return WINDOW if kept_bytes <= _WALK_BYTES * runs else safe

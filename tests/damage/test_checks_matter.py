@@ -106,8 +106,8 @@ MALFORMED, NOT_APPLIED = "delta_malformed", "delta_does_not_apply"
 # fmt: off
 CHECKS = {
     "check_identity": [
-        Check("count(*) = 1", "1", "metadata:stray", "metadata_missing"),
-        Check("min(singleton) IS 1", "1", "metadata.singleton:altered", "metadata_missing"),
+        Check("count(*) = 1", "1", "metadata:stray", "stray_row"),
+        Check("min(singleton) IS 1", "1", "metadata.singleton:altered", "stray_row"),
         Check("schema_version IS NOT 'loopx_sqlite_authority_store_v2'", "0",
               "metadata.schema_version:altered", "other_format"),
         Check("typeof(goal_id) <> 'text'", "0", "metadata.goal_id:null", "other_goal"),

@@ -13,6 +13,7 @@ from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.sqlite import walk
+from loopx_sqlite.sqlite.connection import Transaction
 from loopx_sqlite.sqlite.hashing import TwoCoreSha256, sha256
 from loopx_sqlite.sqlite.store import SqliteStore
 from tests.support import strategies
@@ -200,3 +201,22 @@ def test_hashing_ahead_never_answers_for_other_bytes():
     for following in [(state,), (state[:-1] + b"y",), (state, b"")]:
         assert function(b"<", state, b">") == sha256(b"<" + state + b">")
         assert function(*following) == sha256(b"".join(following))
+
+
+@pytest.mark.parametrize(("edited", "runs"), [("small", 1), ("large", 4)])
+def test_a_walk_is_cut_into_runs_only_if_it_would_keep_too_much(monkeypatch, edited, runs):
+    large = ["x" * 100_000]
+    base = {"small": [], "large": large}
+    states = [base | {edited: [*base[edited], index]} for index in range(64)]
+    names, run = [], Transaction.rows
+
+    def recording(tx, name, /, **parameters):
+        names.append(name)
+        return run(tx, name, **parameters)
+
+    with store_of(states) as store:
+        monkeypatch.setattr(walk, "_WALK_BYTES", 1_650_000)
+        monkeypatch.setattr(Transaction, "rows", recording)
+        assert store.receipt("op-64").cursor == 64
+
+    assert names.count("verify_window") == runs

@@ -4,7 +4,8 @@
 --   :identity  the identity that the Goal's selector names, or NULL for any
 SELECT NULL AS cursor, fault, place
 FROM (
-    SELECT 'metadata_missing' AS fault, 'metadata' AS place
+    SELECT iif(EXISTS (SELECT 1 FROM metadata), 'stray_row', 'metadata_missing') AS fault,
+           'metadata' AS place
     WHERE (SELECT count(*) = 1 AND min(singleton) IS 1 FROM metadata) IS NOT TRUE
     UNION ALL
     SELECT 'other_format', 'metadata.schema_version'

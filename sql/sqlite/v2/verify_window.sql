@@ -83,7 +83,7 @@ edits AS (
 -- 4. The state at :start, as its members up to the last that is edited, and the text after them.
 origin AS NOT MATERIALIZED (
     SELECT coalesce(CAST(:known AS TEXT), checkpoints.projection) AS state
-    FROM metadata LEFT JOIN checkpoints ON checkpoints.cursor = :start
+    FROM (SELECT 1) LEFT JOIN checkpoints ON checkpoints.cursor = :start
 ),
 
 members AS MATERIALIZED (

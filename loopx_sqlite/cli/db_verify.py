@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from loopx_sqlite.cli.base import Command, execute_option, format_option, printable, respond
+from loopx_sqlite.cli.base import (
+    Command,
+    execute_option,
+    format_option,
+    printable,
+    respond,
+    with_global_options,
+)
 from loopx_sqlite.cli.db_target import Target, open_target, target_options
 from loopx_sqlite.cli.progress import progress_line
 from loopx_sqlite.cli.table import table
@@ -246,7 +253,7 @@ def _suggest_repair(target: Target, backup: str | None = None) -> str:
 
 
 def _one_line(suggestion: str) -> str:
-    return "\n" + printable(suggestion[1:])
+    return "\n" + printable(with_global_options(suggestion)[1:])
 
 
 def _count(faults: _Faults) -> str:

@@ -58,6 +58,5 @@ def _history_note(payload: JsonObject) -> str:
     if not (lease := payload.get("lease")):
         return note
     goal_id = (payload.get("original_receipt") or lease)["goal_id"]
-    return f"{note} For that:" + command(
-        "task-lease inspect", goal_id=goal_id, todo_id=lease["todo_id"]
-    )
+    inspect = command("task-lease inspect", goal_id=goal_id, todo_id=lease["todo_id"])
+    return f"{note} For that:{with_global_options(inspect)}"

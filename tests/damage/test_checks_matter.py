@@ -106,6 +106,7 @@ MALFORMED, NOT_APPLIED = "delta_malformed", "delta_does_not_apply"
 # fmt: off
 CHECKS = {
     "check_identity": [
+        Check("EXISTS (SELECT 1 FROM metadata)", "1", "metadata:deleted", "metadata_missing"),
         Check("count(*) = 1", "1", "metadata:stray", "stray_row"),
         Check("min(singleton) IS 1", "1", "metadata.singleton:altered", "stray_row"),
         Check("schema_version IS NOT 'loopx_sqlite_authority_store_v2'", "0",

@@ -60,7 +60,7 @@ def test_a_goal_is_planned_for_then_mended_under_its_open_users(tmp_path):
         plan = project.call("db repair")
         assert (plan.status, plan.json["executed"], testing.snapshot(path)) == (0, False, damaged)
         assert plan.json["next_commands"] == [
-            "loopx-sqlite db repair --goal-id example-goal --execute"
+            f"loopx-sqlite --registry {project.registry} db repair --goal-id example-goal --execute"
         ]
         kept = project.call("db repair --execute").json["backup"]
 
@@ -118,7 +118,7 @@ def test_the_way_out_that_a_refusal_names_leads_to_a_working_goal(tmp_path, cell
         testing.set_cell(project.store_path, *cell)
         way_out = project.call("db repair --execute").json["next_commands"][-1]
 
-        assert call("--registry", project.registry, *way_out.split()[1:], "--execute").status == 0
+        assert call(*way_out.split()[1:], "--execute").status == 0
 
         assert project.call("db verify").status == 0
         project.acquire()

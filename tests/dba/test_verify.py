@@ -70,7 +70,8 @@ def test_a_goal_behind_its_witness_is_a_fault_though_the_file_is_sound(project):
     result = project.call("db verify")
 
     assert (result.status, found(result)) == (1, [(str(newest), "store_rolled_back", "restore")])
-    assert result.json["next_commands"][0].startswith("loopx-sqlite db restore --goal-id")
+    restore = f"loopx-sqlite --registry {project.registry} db restore --goal-id"
+    assert result.json["next_commands"][0].startswith(restore)
     assert verify(project.store_path).status == 0
 
 

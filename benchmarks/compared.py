@@ -37,6 +37,7 @@ ROWS = {
     "scan-text": Row("scan of 100, ours as canonical text", (3, 3, 3), 2, (0, 0, 256)),
     "scan-parsed": Row("scan of 100, parsed", (3, 3, 3), 2, (0, 0, 256)),
     "replay": Row("replay at an old window's end, from a dict", (2, 2, 2), 2, (0, 0, 128)),
+    "replay-first": Row("the same, in the window that added the Todos", (2, 2, 2), 2, (0, 0, 128)),
     "receipt": Row("receipt at an old window's end", (2, 2, 2), 2, (0, 0, 128)),
     "audit": Row("audit", (2, 2, 2), 2, (0, 0, 260)),
 }

@@ -115,6 +115,7 @@ async function grow({directory, size, commits, mixed}) {
 // Each step prepares itself untimed, and returns what is to be timed.
 const scan = () => async () => expect(await store.scanCommitted("30", 100), "page");
 const load = () => async () => expect(await store.loadAuthority(), "loaded");
+const replay = () => async () => expect(await store.commitAuthority(old), "applied");
 const STEPS = {
   renew: lease => () => renew(store, lease, new Date()),
   commit() {
@@ -126,7 +127,8 @@ const STEPS = {
   load_afresh: load, // LoopX connects for every call.
   scan_text: scan,
   scan_parsed: scan,
-  replay: () => async () => expect(await store.commitAuthority(old), "applied"),
+  replay,
+  replay_first: replay,
   receipt: () => async () => expect(await store.readReceipt(old.operation_id), "found"),
   audit() {
     if (store.providerKind === "sqlite") return async () => expect(await store.verifyAuthorityHistory(), "verified");
@@ -142,8 +144,9 @@ await serve({
   async open({directory, step}) {
     await openGoal(directory);
     ({head, provider_revision: revision} = expect(await store.loadAuthority(), "loaded"));
-    if (!["commit", "replay", "receipt"].includes(step)) return;
-    const [before, {operation_id, projection, events, receipts}] = (await store.scanCommitted("62", 2)).transactions;
+    if (!["commit", "replay", "replay_first", "receipt"].includes(step)) return;
+    const after = step === "replay_first" ? "62" : "126";
+    const [before, {operation_id, projection, events, receipts}] = (await store.scanCommitted(after, 2)).transactions;
     old = {expected_provider_revision: before.provider_revision, operation_id, next_projection: projection, events, receipts};
   },
   async time({step, lease}) {

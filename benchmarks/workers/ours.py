@@ -35,9 +35,10 @@ class Steps:
         self.goal = Goal.open(GOAL_ID, self.registry)
         self.store = self.goal.authority.raw_store()
         head = self.store.head()
-        if step in ("commit", "replay", "receipt"):
+        if step in ("commit", "replay", "replay_first", "receipt"):
+            self.cursor = 64 if step == "replay_first" else 128
             self.head, self.revision = head.projection.value(), head.revision
-            (before, _), (old, projection) = self.store.scan(62, 2).transactions
+            (before, _), (old, projection) = self.store.scan(self.cursor - 2, 2).transactions
             self.old = {
                 "expected_revision": before.revision,
                 "operation_id": old.operation_id,
@@ -71,10 +72,12 @@ class Steps:
     def replay(self):
         result = self.store.commit(Commit(**self.old))
         assert isinstance(result, Applied)
-        assert result.cursor == 64
+        assert result.cursor == self.cursor
+
+    replay_first = replay
 
     def receipt(self):
-        assert self.store.receipt(self.old["operation_id"]).cursor == 64
+        assert self.store.receipt(self.old["operation_id"]).cursor == self.cursor
 
     def audit(self):
         assert not list(self.store.audit())

@@ -58,7 +58,7 @@ def row_of(cell, floors):
         "Peak, MiB": both("peak_mib"),
         "Samples": str(cell["ours"]["samples"]),
         "Floor, ms": number(floor),
-        "Ratio": f"{cell['ratio']:.1f}" if "ratio" in cell else "",
+        "Ratio": number(cell.get("ratio")),
         "Goal": f"{goal}: {verdict(cell['ratio'] >= goal)}" if goal else "",
     }
 

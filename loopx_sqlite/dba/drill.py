@@ -2,13 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple, get_args
 
 from loopx_sqlite import testing
 from loopx_sqlite.contract.errors import Error, InvalidInput, StoreDamaged
-from loopx_sqlite.contract.store import Commit, Head, Store
+from loopx_sqlite.contract.store import Head, Store
+from loopx_sqlite.dba import transcript
 from loopx_sqlite.dba.target import Target
 from loopx_sqlite.goals import witness
 from loopx_sqlite.sqlite.audit import Progress
@@ -19,7 +20,6 @@ from loopx_sqlite.testing.damage import SeenBy
 _WHOLE_COMMITS = 200
 _WHOLE_BYTES = 16 << 20  # States, summed over the commits.
 _SAMPLE_COMMITS = 68  # An old window, and a live one with a middle.
-_PAGE = 16
 _CHEAPEST_FIRST: tuple[SeenBy, ...] = get_args(SeenBy)
 
 
@@ -83,19 +83,7 @@ def _sample(target: Target, head: Head, path: str, goal_id: str) -> None:
         testing.copy(target.path, path)
     else:
         after = max(head.cursor - _SAMPLE_COMMITS, 0)
-        testing.build(path, _commits(target.store, after, head.cursor), goal_id)
-
-
-def _commits(store: Store, after: int, last: int) -> Iterator[Commit]:
-    for start in range(after, last, _PAGE):
-        for entry, projection in store.scan(start, min(_PAGE, last - start)).transactions:
-            yield Commit(
-                expected_revision=None,
-                operation_id=entry.operation_id,
-                projection=projection,
-                events=entry.events,
-                receipts=entry.receipts,
-            )
+        testing.build(path, transcript.commits(target.store, after, head), goal_id)
 
 
 def _trial(

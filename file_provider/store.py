@@ -25,6 +25,7 @@ from loopx_sqlite.contract.store import (
     Page,
     check_scan,
     invalid_commit,
+    is_store_identity,
     scan_out_of_range,
 )
 
@@ -210,8 +211,7 @@ class FileStore:
         return journal
 
     def _check_identity(self, identity: str, source: str) -> None:
-        provider, _, digits = identity.partition(":")
-        if provider != "file" or len(digits) != 32 or digits.strip("0123456789abcdef"):
+        if not is_store_identity(identity, "file"):
             raise StoreUnsupported(
                 f"{source} holds {identity[:80]!r}, which is not `file:` and 32 hex digits. "
                 "Nothing was written. Put back the store_identity that the Goal's document names, "

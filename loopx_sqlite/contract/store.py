@@ -137,6 +137,12 @@ def is_identifier(text: object) -> bool:
     )
 
 
+def is_store_identity(text: str, provider: str) -> bool:
+    """Whether it is the provider's name, a colon and 32 lower-case hex digits."""
+    prefix, _, digits = text.partition(":")
+    return prefix == provider and len(digits) == 32 and not digits.strip("0123456789abcdef")
+
+
 def check_scan(after: int, limit: int) -> None:
     if type(after) is not int or type(limit) is not int or after < 0 or limit < 1:
         raise InvalidInput(

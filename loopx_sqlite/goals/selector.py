@@ -15,10 +15,10 @@ from loopx_sqlite.contract.errors import (
     StoreDamaged,
     StoreUnsupported,
 )
-from loopx_sqlite.contract.store import Store, is_identifier
+from loopx_sqlite.contract.store import Store, is_identifier, is_store_identity
 from loopx_sqlite.goals.errors import GoalUnavailable, join_command, restore_command
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.goals.names import invalid, is_hex
+from loopx_sqlite.goals.names import invalid
 from loopx_sqlite.goals.times import Clock
 
 PROVIDERS = ("sqlite", "file", "postgresql")
@@ -185,14 +185,12 @@ def require_identity(layout: Layout, store: Store) -> None:
 def _is_selector(selector: Any, goal_id: str) -> bool:
     if not isinstance(selector, dict) or (provider := selector.get("provider")) not in PROVIDERS:
         return False
-    prefix, _, digits = str(selector.get("store_identity")).partition(":")
     return (
         selector.keys() == (_KEYS | {"tenant_id"} if provider == "postgresql" else _KEYS)
         and selector["schema_version"] == _SCHEMA_VERSION
         and selector["goal_id"] == goal_id
-        and prefix == provider
+        and is_store_identity(str(selector["store_identity"]), provider)
         and (provider != "postgresql" or is_identifier(selector["tenant_id"]))
-        and is_hex(digits, 32)
     )
 
 

@@ -1,12 +1,11 @@
 """A Goal's row of `loopx_sqlite.stores`: finding it, making it, and taking it out of service."""
 
 import os
-import re
 import shlex
 from typing import Any, NamedTuple
 
 from loopx_sqlite.contract.errors import InvalidInput, StoreUnsupported
-from loopx_sqlite.contract.store import Conflict
+from loopx_sqlite.contract.store import Conflict, is_store_identity
 from loopx_sqlite.postgresql.connection import Rows, Server, TablesMissing
 
 SCHEMA_VERSION = "loopx_sqlite_postgresql_store_v1"
@@ -50,7 +49,7 @@ class StoreRecord:
     def row_to_write(self) -> StoreRow:
         if (store := self.row()) is None:
             identity = self._expected_identity or f"postgresql:{os.urandom(16).hex()}"
-            if not re.fullmatch("postgresql:[0-9a-f]{32}", identity):
+            if not is_store_identity(identity, "postgresql"):
                 raise InvalidInput(
                     "store_identity_invalid",
                     f"{identity[:80]!a} is not `postgresql:` and 32 hex digits. "

@@ -5,7 +5,7 @@ from typing import Any
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault, InvalidJson, StoreDamaged, StoreUnsupported
-from loopx_sqlite.contract.store import Head
+from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.sqlite.connection import Transaction, require_format
 from loopx_sqlite.sqlite.walk import walk
 
@@ -64,10 +64,9 @@ def prove_states(tx: Transaction, first: int, last: int, *, keep: bool = True) -
     return states
 
 
-def prove_since(tx: Transaction, proved: Head | None, last: int) -> None:
-    """Prove the commits after a state that is proved already, or after the empty one."""
-    start, known = (proved.cursor, proved.projection.text) if proved else (0, b"{}")
-    faults, _ = walk(tx, start, last, known=known)
+def prove_since(tx: Transaction, start: int, known: Projection, last: int) -> None:
+    """Prove the commits after `start`, whose state `known` is proved already, or empty at 0."""
+    faults, _ = walk(tx, start, last, known=known.text)
     _require_provable(tx, faults, checkpoint_of(max(start, 1)), last)
 
 

@@ -7,7 +7,7 @@ only for those that are identical.
 from typing import Any
 
 from loopx_sqlite.contract.deltas import checkpoint_of
-from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Head
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.connection import Transaction, require_format
@@ -22,7 +22,7 @@ class Proved:
         self._head_row: Any = None
         self._head: Head | None = None
         self._window_rows: list[Any] = []
-        self._window_end: Head | None = None
+        self._window_end = 0, EMPTY
 
     def revision(self, cursor: int) -> str:
         return f"{self.identity}:{cursor}"
@@ -57,20 +57,19 @@ class Proved:
         if not known or rows[:known] != self._window_rows:
             proofs.prove_window(tx, head.cursor)
         elif len(rows) > known:
-            proofs.prove_since(tx, self._window_end, head.cursor)
-        self._window_rows, self._window_end = rows, head
+            proofs.prove_since(tx, *self._window_end, head.cursor)
+        self._window_rows, self._window_end = rows, (head.cursor, head.projection)
 
-    def appended(self, tx: Transaction, parent: Head | None, projection: Projection) -> Head:
-        """Prove the commit that `tx` has just put after `parent`, and return it as the head."""
-        cursor = parent.cursor + 1 if parent else 1
-        proofs.prove_since(tx, parent, cursor)
-        head = self._remember_head(tx.first("read_head"), projection)
+    def appended(self, tx: Transaction, cursor: int, before: Projection, after: Projection) -> Head:
+        """Prove the commit that `tx` has just put at `cursor`, and return it as the head."""
+        proofs.prove_since(tx, cursor - 1, before, cursor)
+        head = self._remember_head(tx.first("read_head"), after)
         assert head is not None
         if cursor == checkpoint_of(cursor):
             self._window_rows = []  # Its checkpoint has yet to be read back and hashed.
         else:
             self._window_rows += tx.rows("read_window", start=cursor, cursor=cursor)
-        self._window_end = head
+        self._window_end = cursor, after
         return head
 
     def forget(self) -> None:

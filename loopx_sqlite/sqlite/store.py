@@ -18,6 +18,7 @@ from loopx_sqlite.contract.store import (
     Page,
     check_scan,
     invalid_commit,
+    is_store_identity,
     scan_out_of_range,
 )
 from loopx_sqlite.sqlite import proofs
@@ -136,14 +137,14 @@ class SqliteStore:
         # This proves the live window too, so that whatever is acknowledged can be replayed.
         self._prove_absent(tx, head, request.operation_id)
 
-        cursor = head.cursor + 1 if head else 1
-        _append(tx, request, cursor, head.projection if head else EMPTY)
+        cursor, before = (head.cursor + 1, head.projection) if head else (1, EMPTY)
+        _append(tx, request, cursor, before)
         _advance_head(tx, cursor, request.projection)
         # One damaged entry can send a new one to where no search will look.
         if tx.first("find_operation", operation_id=request.operation_id) != (cursor, True):
             proofs.require_sound(tx, [Fault(None, "index_entry_wrong", "commits.operation_id")])
         try:
-            head = self._proved.appended(tx, head, request.projection)
+            head = self._proved.appended(tx, cursor, before, request.projection)
             tx.commit()
         except BaseException:
             self._proved.forget()
@@ -204,18 +205,18 @@ class SqliteStore:
     def _fill(self, tx: Transaction, history: Iterable[Commit]) -> None:
         if self._proved.head(tx):
             raise invalid_commit(f"{self.path} has commits already, and only an empty store fills")
-        cursor, before, proved = 0, EMPTY, None
+        cursor, before = proved = 0, EMPTY
         for cursor, request in enumerate(history, 1):
             if tx.first("find_operation", operation_id=request.operation_id):
                 raise invalid_commit(f"the operation {request.operation_id} appears twice")
             _append(tx, request, cursor, before)
             before = request.projection
             if cursor % deltas.WINDOW == 0:
-                proofs.prove_since(tx, proved, cursor)
-                proved = Head(cursor, "", "", before)
+                proofs.prove_since(tx, *proved, cursor)
+                proved = cursor, before
         if cursor:
             _advance_head(tx, cursor, before)
-            proofs.prove_since(tx, proved, cursor)
+            proofs.prove_since(tx, *proved, cursor)
             tx.commit()
 
     def _prove_absent(
@@ -276,11 +277,9 @@ class SqliteStore:
 def _basis_cursor(revision: str | None) -> int:
     if revision is None:
         return 0
-    provider, identity, cursor = [*revision.split(":", 2), "", ""][:3]
+    identity, _, cursor = revision.rpartition(":")
     if not (
-        provider == "sqlite"
-        and len(identity) == 32
-        and not identity.strip("0123456789abcdef")
+        is_store_identity(identity, "sqlite")
         and cursor.isascii()
         and cursor.isdigit()
         and cursor[0] != "0"

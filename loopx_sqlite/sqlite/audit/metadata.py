@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged
+from loopx_sqlite.contract.store import is_store_identity
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.audit.findings import Finding, Mend
 from loopx_sqlite.sqlite.audit.raw_store import (
@@ -18,7 +19,6 @@ from loopx_sqlite.sqlite.connection import require_format
 
 _FORMAT = b"loopx_sqlite_authority_store_v2"
 _ANY_FORMAT = rb"loopx_sqlite_authority_store_v\d+"
-_IDENTITY = r"sqlite:[0-9a-f]{32}"
 _PROBED_COMMITS = 5
 
 
@@ -127,4 +127,4 @@ def _text(cell: bytes | None) -> str:
 
 
 def _identity(cell: bytes | None) -> str:
-    return text if re.fullmatch(_IDENTITY, text := _text(cell)) else ""
+    return text if is_store_identity(text := _text(cell), "sqlite") else ""

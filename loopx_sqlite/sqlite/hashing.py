@@ -1,11 +1,16 @@
 """`sha256(part, ...)`, the one function that Python lends to the SQL."""
 
-import _thread
 import hashlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from loopx_sqlite.sqlite.second_core import SecondCore
 
 Part = bytes | str | int | float | None
 
-_WORTH_A_THREAD_BYTES = 192 * 1024
+# Handing a message over costs as much as hashing the first; starting a thread, the second.
+_WORTH_A_TICKET_BYTES = 24 << 10
+_WORTH_A_THREAD_BYTES = 256 << 10
 
 
 def sha256(*parts: Part) -> str:
@@ -22,37 +27,31 @@ def sha256(*parts: Part) -> str:
 class TwoCoreSha256:
     """The same function for one connection, sooner on large states.
 
-    A proof asks for `sha256(before, state..., after)`, the commit digest, and straight afterwards
-    for `sha256(state...)`. So the second is worked out on another core during the first, and is
-    used only if the next call brings exactly those bytes.
+    A message that starts with NULL may be answered with a ticket, an integer, and be hashed on
+    another core while the SQL goes on. `sha256(ticket)` then waits for the digest. The shipped SQL
+    takes either answer, so it runs with the plain function too.
     """
 
     def __init__(self) -> None:
-        self._ahead: tuple[tuple[Part, ...], _thread.LockType, list[str]] | None = None
+        self._second_core: SecondCore[str] | None = None
+        self._bytes_in_a_row = 0
 
-    def __call__(self, *parts: Part) -> str:
-        ahead, self._ahead = self._ahead, None
-        if ahead and ahead[0] == parts:
-            with ahead[1]:
-                return ahead[2][0]
-        if 3 <= len(parts) <= 4 and _size(state := parts[1:-1]) >= _WORTH_A_THREAD_BYTES:
-            self._start(state)
+    def __call__(self, *parts: Part) -> str | int:
+        if parts[0] is not None:
+            self._bytes_in_a_row = 0
+            if type(parts[0]) is int and self._second_core:
+                return self._second_core.result(parts[0])
+            return sha256(*parts)
+        size = 0
+        for part in parts:
+            if type(part) is bytes:
+                size += len(part)
+        self._bytes_in_a_row += size
+        if size >= _WORTH_A_TICKET_BYTES and self._bytes_in_a_row >= _WORTH_A_THREAD_BYTES:
+            if self._second_core is None:
+                from loopx_sqlite.sqlite.second_core import SecondCore
+
+                self._second_core = SecondCore(sha256)
+            if ticket := self._second_core.offer(parts):
+                return ticket
         return sha256(*parts)
-
-    def _start(self, parts: tuple[Part, ...]) -> None:
-        working, result = _thread.allocate_lock(), list[str]()
-
-        def work() -> None:
-            try:
-                result.append(sha256(*parts))
-            finally:
-                working.release()
-
-        working.acquire()
-        # Not threading.Thread, whose start waits for the thread and so costs half the gain.
-        _thread.start_new_thread(work, ())
-        self._ahead = parts, working, result
-
-
-def _size(parts: tuple[Part, ...]) -> int:
-    return sum([len(part) for part in parts if type(part) is bytes])

@@ -22,7 +22,7 @@ def walk(
     Starts from `known`, the proved state at `start`, or else from the checkpoint there.
     """
     links = tx.faults("check_window", start=start, cursor=last)
-    stride = _stride(tx, start, last)
+    stride = _stride(tx, start, last, keeps_states=states_from is not None)
     states: list[bytes] = []
     while True:
         end = min(start + stride, last)
@@ -43,7 +43,7 @@ def walk(
         start, known = end, rows[-1][3]
 
 
-def _stride(tx: Transaction, start: int, last: int) -> int:
+def _stride(tx: Transaction, start: int, last: int, *, keeps_states: bool) -> int:
     """How many commits one run of the walk may take."""
     if last - start <= _SHORTEST_WALK:
         return _SHORTEST_WALK
@@ -52,6 +52,8 @@ def _stride(tx: Transaction, start: int, last: int) -> int:
     safe = max(_WALK_BYTES // (state_bytes + 1), _SHORTEST_WALK)
     if safe >= min(last - start, WINDOW):
         return WINDOW
+    if keeps_states:
+        return safe
     runs = (last - start + WINDOW - 1) // WINDOW
     (kept_bytes,) = tx.first("measure_walk", start=start, cursor=last)
     return WINDOW if kept_bytes <= _WALK_BYTES * runs else safe

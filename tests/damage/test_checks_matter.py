@@ -162,7 +162,7 @@ CHECKS = {
     "verify_head": [
         Check("IS commit_digest AS", "IS NOT NULL AS", "commits.events@70:altered",
               "commit_digest_mismatch", load),
-        Check("IS head.state_digest AS", "IS NOT NULL AS", "head.projection:altered",
+        Check("IS state_digest AS", "IS NOT NULL AS", "head.projection:altered",
               "head_digest_mismatch", load),
     ],
     "verify_checkpoint": [
@@ -230,7 +230,7 @@ CHECKS = {
         Check("json_type(op, '$.value') IS NOT NULL", "1", operation(SET, "value"), MALFORMED),
         Check("json_remove(op, '$.op', '$.path') = '{}'", "1", operation(SET, op="remove"),
               MALFORMED),
-        Check("WHERE operations IS NULL", "WHERE 0", delta("[]"), MALFORMED),
+        Check("'[null]'", "'[]'", delta("[]"), MALFORMED),
         Check("has_its_fields IS NOT TRUE", "0", operation(SET, op="add"), MALFORMED),
         Check("OR path IS NULL", "", operation(SET, path=[]), MALFORMED),
         Check("json_type(walk.state, edit.path) IS NOT 'array'", "0",
@@ -242,7 +242,7 @@ CHECKS = {
               operation(SET, "value", op="remove", path=["absent"]), NOT_APPLIED),
         Check("json_type(walk.state, inside) IS NOT 'object'", "0",
               operation(SET, path=["text", "a"]), NOT_APPLIED),
-        Check("IN (SELECT min(since) FROM pieces WHERE failed)", "IS NULL",
+        Check("max(failed) IS NOT TRUE", "1",
               operation(SET, "value", op="remove", path=["absent"]), NOT_APPLIED),
         Check("IS commit_digest AS", "IS NOT NULL AS", "commits.receipts@3:altered",
               "commit_digest_mismatch"),

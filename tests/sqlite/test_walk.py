@@ -14,7 +14,6 @@ from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.sqlite import walk
 from loopx_sqlite.sqlite.connection import Transaction
-from loopx_sqlite.sqlite.hashing import TwoCoreSha256, sha256
 from loopx_sqlite.sqlite.store import SqliteStore
 from tests.support import strategies
 
@@ -196,11 +195,25 @@ def test_a_sound_store_with_nul_in_a_key_is_unsupported_not_damaged():
             store.receipt("op-3")
 
 
-def test_hashing_ahead_never_answers_for_other_bytes():
-    function, state = TwoCoreSha256(), b"x" * 1_000_000
-    for following in [(state,), (state[:-1] + b"y",), (state, b"")]:
-        assert function(b"<", state, b">") == sha256(b"<" + state + b">")
-        assert function(*following) == sha256(b"".join(following))
+@pytest.mark.parametrize("cursor", [2, 9, 20])
+@pytest.mark.parametrize("column", ["state_digest", "commit_digest"])
+def test_a_digest_that_the_second_core_works_out_is_compared_like_any_other(column, cursor):
+    states = [{"a": index, "large": "x" * 300_000} for index in range(22)]
+    with store_of(states) as store:
+        assert texts(store) == [canonical.encode(state) for state in states]
+        rewrite(store, f"UPDATE commits SET {column} = ? WHERE cursor = ?", "0" * 64, cursor)
+        with pytest.raises(StoreDamaged) as refusal:
+            store.receipt("op-20")
+        assert refusal.value.faults[0][:2] == (cursor, f"{column}_mismatch")
+
+
+def test_a_splice_is_not_misled_by_text_that_resembles_its_markers():
+    items = ["\\/<", '"\\/<', "\\/>", 1, 2, ",", 3]
+    for start, insert in [(3, []), (3, [4, 5]), (0, [])]:
+        after = {"a": items[:start] + insert + items[start + 2 :]}
+        with store_of([{"a": items}, after]) as store:
+            set_delta(store, 2, [deltas.splice(["a"], start, 2, insert)])
+            assert texts(store)[1] == canonical.encode(after)
 
 
 @pytest.mark.parametrize(("edited", "runs"), [("small", 1), ("large", 4)])

@@ -4,7 +4,9 @@
 --   :start   where the walk begins
 --   :cursor  its last commit
 WITH deltas AS (
-    SELECT cursor, iif(json_valid(delta), delta, '{}') AS delta
+    -- A large delta is not worth parsing twice. It counts as an edit of the whole state.
+    SELECT cursor, CASE WHEN octet_length(delta) <= 65536 AND json_valid(delta) THEN delta
+                        ELSE '{"operations":[null]}' END AS delta
     FROM commits WHERE cursor > :start AND cursor <= :cursor
 ),
 edited AS (
@@ -15,10 +17,11 @@ edited AS (
 ),
 sizes AS MATERIALIZED (
     SELECT member.key AS member, octet_length(member.value) AS bytes
-    FROM checkpoints CROSS JOIN jsonb_each(iif(json_valid(projection), projection)) AS member
+    FROM checkpoints
+    CROSS JOIN jsonb_each(iif(json_valid(projection), jsonb(projection))) AS member
     WHERE checkpoints.cursor = (max(:start, 1) - 1) / 64 * 64 + 1
 )
-SELECT total(versions * (coalesce(bytes, 0) + (
+SELECT total(versions * (iif(member IS NULL, (SELECT total(bytes) FROM sizes), coalesce(bytes, 0)) + (
     SELECT total(octet_length(delta)) FROM commits
     WHERE cursor > (max(:start, 1) - 1) / 64 * 64 + 1 AND cursor <= :cursor
 ))) AS bytes

@@ -18,22 +18,22 @@
 --     is cut at it. Canonical JSON never escapes a slash, so no stored value looks like one.
 WITH RECURSIVE
 
--- 1. Each commit's list of operations, or NULL if the delta around it is malformed.
-deltas AS MATERIALIZED (
+-- 1. Each commit's operations. A malformed delta counts as one malformed operation.
+deltas AS (
     SELECT
         cursor,
-        CASE WHEN json_valid(delta) THEN
+        coalesce(CASE WHEN json_valid(delta) THEN
             CASE WHEN json_remove(delta, '$.operations')
                         = '{"schema_version":"authority_state_delta_v0"}'
                   AND json_type(delta, '$.operations') = 'array'
                 THEN jsonb_extract(delta, '$.operations') END
-        END AS operations
+        END, '[null]') AS operations
     FROM commits
     WHERE cursor BETWEEN :start + (:known IS NOT NULL) AND :cursor
 ),
 
 -- 2. One row per operation, taken apart.
-operations AS MATERIALIZED (
+fields AS (
     SELECT
         cursor,
         position,
@@ -46,7 +46,8 @@ operations AS MATERIALIZED (
          HAVING min(segment.type = 'text' AND typeof(segment.key) = 'integer')) AS path,
         op ->> '$.index' AS at,
         op ->> '$.remove' AS removed,
-        coalesce(op -> '$.insert', op -> '$.value') AS value,
+        json_array_length(op, '$.insert') AS inserted,
+        CAST(coalesce(op -> '$.insert', op -> '$.value') AS BLOB) AS payload,
         CASE op ->> '$.op'
             WHEN 'splice' THEN
                 json_remove(op, '$.op', '$.path', '$.index', '$.remove', '$.insert') = '{}'
@@ -64,25 +65,28 @@ operations AS MATERIALIZED (
         FROM deltas CROSS JOIN jsonb_each(deltas.operations) AS item
         LIMIT -1 OFFSET 0  -- Here and below: compute a row once, not once per use of a column.
     )
+    LIMIT -1 OFFSET 0
 ),
 
-malformed AS (
-    SELECT cursor FROM deltas WHERE operations IS NULL
-    UNION ALL
-    SELECT cursor FROM operations WHERE has_its_fields IS NOT TRUE OR path IS NULL
+operations AS MATERIALIZED (
+    SELECT
+        cursor, position, kind, key, path, at, removed, inserted,
+        has_its_fields IS NOT TRUE OR path IS NULL AS is_malformed,
+        iif(printf('%d', member) = member AND member + 0 BETWEEN 0 AND 4294967294,
+            member + 0, member) AS rank,
+        -- What a set stores; or what a splice inserts, without the brackets.
+        CAST(iif(kind = 'splice', substr(payload, 2, length(payload) - 2), payload) AS TEXT) AS value
+    FROM fields
 ),
 
 -- 3. The operations to apply. The state at :start has had its own already.
 edits AS (
-    SELECT *, iif(printf('%d', member) = member AND member + 0 BETWEEN 0 AND 4294967294,
-                  member + 0, member) AS rank
-    FROM operations
-    WHERE cursor > :start AND has_its_fields AND path IS NOT NULL
+    SELECT * FROM operations WHERE cursor > :start AND NOT is_malformed
 ),
 
 -- 4. The state at :start, as its members up to the last that is edited, and the text after them.
 origin AS NOT MATERIALIZED (
-    SELECT coalesce(CAST(:known AS TEXT), checkpoints.projection) AS state
+    SELECT CAST(coalesce(:known, checkpoints.projection) AS BLOB) AS state
     FROM (SELECT 1) LEFT JOIN checkpoints ON checkpoints.cursor = :start
 ),
 
@@ -99,29 +103,28 @@ members AS MATERIALIZED (
         SELECT member.*, member.json,
                iif(printf('%d', key) = key AND key + 0 BETWEEN 0 AND 4294967294,
                    key + 0, key) AS rank
-        FROM origin CROSS JOIN json_each(origin.state) AS member
+        FROM origin CROSS JOIN json_each(CAST(origin.state AS TEXT)) AS member
     )
     WHERE rank <= (SELECT max(rank) FROM edits)
 ),
 
 untouched AS MATERIALIZED (
     -- From the first member past those to the closing brace. Empty if they were the last.
-    SELECT substr(CAST(state AS BLOB),
-                  2 + (SELECT coalesce(sum(length(object) - 1), 0) FROM members)) AS rest
+    SELECT substr(state, 2 + (SELECT coalesce(sum(length(object) - 1), 0) FROM members)) AS rest
     FROM origin
 ),
 
 -- 5. One numbered list: member after member, each with its start and then its edits in order.
 --    `until` is the cursor at which the next step replaces this one's result.
-steps AS MATERIALIZED (
+steps AS (
     SELECT
-        rank, cursor, kind, key, path, at, removed, value,
+        rank, cursor, kind, key, path, at, removed, inserted, value,
         row_number() OVER in_order AS step,
-        iif(lead(rank) OVER in_order = rank, lead(cursor) OVER in_order, :cursor + 1) AS until
+        lead(iif(kind = 'start', :cursor + 1, cursor), 1, :cursor + 1) OVER in_order AS until
     FROM (
-        SELECT rank, cursor, position, kind, key, path, at, removed, value FROM edits
+        SELECT rank, cursor, position, kind, key, path, at, removed, inserted, value FROM edits
         UNION ALL
-        SELECT rank, :start, 0, 'start', NULL, NULL, NULL, NULL, NULL
+        SELECT rank, :start, 0, 'start', NULL, NULL, NULL, NULL, NULL, NULL
         FROM (SELECT rank FROM members UNION SELECT rank FROM edits)
     )
     WINDOW in_order AS (ORDER BY rank, cursor, position)
@@ -139,25 +142,25 @@ walk (step, since, until, state) AS (
         WHEN edit.kind = 'splice' THEN CASE
             WHEN json_type(walk.state, edit.path) IS NOT 'array'
               OR edit.at + edit.removed > json_array_length(walk.state, edit.path) THEN NULL
-            WHEN edit.removed = 1 AND json_array_length(edit.value) = 1 THEN
-                jsonb_replace(
-                    walk.state, concat(edit.path, '[', edit.at, ']'), edit.value -> '$[0]')
-            WHEN edit.removed = 0 AND json_array_length(edit.value) = 1 THEN
+            WHEN edit.inserted = 1 AND edit.removed = 1 THEN
+                jsonb_replace(walk.state, concat(edit.path, '[', edit.at, ']'), jsonb(edit.value))
+            WHEN edit.inserted = 1 AND edit.removed = 0 THEN
                 jsonb_array_insert(
-                    walk.state, concat(edit.path, '[', edit.at, ']'), edit.value -> '$[0]')
-            -- Mark both ends of the range and put the new items between, after a placeholder
-            -- whose removal leaves the commas right.
+                    walk.state, concat(edit.path, '[', edit.at, ']'), jsonb(edit.value))
+            -- Mark both ends of the range, and put the new items between. With none, a comma goes.
             ELSE (
-                SELECT jsonb_remove(concat(
-                    substr(marked, 1, instr(marked, CAST('"\/<"' AS BLOB)) - 1),
-                    '0',
-                    ',' || nullif(substr(edit.value, 2, length(edit.value) - 2), ''),
-                    substr(marked, instr(marked, CAST('"\/>"' AS BLOB)) + 5)
-                ), concat(edit.path, '[', edit.at, ']'))
-                FROM (SELECT CAST(json_array_insert(walk.state,
-                          concat(edit.path, '[', edit.at + edit.removed, ']'), json('"\/>"'),
-                          concat(edit.path, '[', edit.at, ']'), json('"\/<"')) AS BLOB) AS marked
-                      LIMIT -1 OFFSET 0))
+                SELECT CASE
+                    WHEN edit.inserted > 0 THEN concat(before, edit.value, after)
+                    WHEN edit.at > 0 THEN concat(rtrim(before, ','), after)
+                    ELSE concat(before, ltrim(after, ','))
+                    END
+                FROM (
+                    SELECT substr(marked, 1, instr(marked, CAST('"\/<"' AS BLOB)) - 1) AS before,
+                           substr(marked, instr(marked, CAST('"\/>"' AS BLOB)) + 5) AS after
+                    FROM (SELECT CAST(json_array_insert(walk.state,
+                              concat(edit.path, '[', edit.at + edit.removed, ']'), json('"\/>"'),
+                              concat(edit.path, '[', edit.at, ']'), json('"\/<"')) AS BLOB) AS marked
+                          LIMIT -1 OFFSET 0)))
             END
 
         WHEN json_type(walk.state, edit.path) IS NOT NULL THEN CASE edit.kind
@@ -212,19 +215,21 @@ states AS (
                                 WHEN 0 THEN '}'
                                 WHEN 2 THEN iif(count(piece) > 0, ',')
                             END)
-              FROM pieces WHERE since <= commits.cursor AND commits.cursor < until) AS BLOB)
-            AS opening
+              FROM pieces WHERE since <= commits.cursor AND commits.cursor < until
+              HAVING max(failed) IS NOT TRUE) AS BLOB) AS opening
     FROM commits
     WHERE cursor BETWEEN :start + (:known IS NOT NULL) AND :cursor
     ORDER BY cursor
     LIMIT -1 OFFSET 0
 ),
 
--- 9. Both digests of each commit, recomputed and compared.
-verdicts AS (
+-- 9. Both digests of each commit, recomputed. The leading NULL adds nothing to a message, but lets
+--    sha256 answer with a ticket number, and hash on another core while the next state is joined.
+hashed AS MATERIALIZED (
     SELECT
-        cursor,
+        cursor, state_digest, commit_digest,
         sha256(
+            NULL,
             CAST(concat('{"events":', events, ',"expected_provider_revision":',
                         json_quote(iif(cursor > 1, (SELECT store_identity FROM metadata)
                                                    || ':' || (cursor - 1))),
@@ -232,12 +237,25 @@ verdicts AS (
             opening, rest,
             CAST(concat(',"operation_id":', json_quote(CAST(operation_id AS TEXT)),
                         ',"receipts":', receipts, '}') AS BLOB)
-        ) IS commit_digest AS commit_digest_holds,
-        sha256(opening, rest) IS state_digest AS state_digest_holds,
-        cursor IN malformed AS is_malformed,
-        cursor IN (SELECT min(since) FROM pieces WHERE failed) AS does_not_apply,
-        iif(cursor >= :states_from, CAST(opening || rest AS BLOB)) AS state
+        ) AS of_commit,
+        sha256(NULL, opening, rest) AS of_state,
+        opening IS NULL AS does_not_apply,
+        iif(cursor >= :states_from, opening) AS opening
     FROM states CROSS JOIN untouched
+),
+
+-- 10. Each digest against the stored one. sha256(ticket) is the digest that the ticket stands for.
+verdicts AS (
+    SELECT
+        cursor,
+        cursor IN (SELECT cursor FROM operations WHERE is_malformed) AS is_malformed,
+        does_not_apply,
+        iif(typeof(of_commit) = 'integer', sha256(of_commit), of_commit)
+            IS commit_digest AS commit_digest_holds,
+        iif(typeof(of_state) = 'integer', sha256(of_state), of_state)
+            IS state_digest AS state_digest_holds,
+        opening
+    FROM hashed
     LIMIT -1 OFFSET 0
 )
 
@@ -256,6 +274,6 @@ SELECT
         WHEN NOT state_digest_holds THEN 'commits.state_digest'
         WHEN NOT commit_digest_holds THEN 'commits'
     END AS place,
-    state
+    CAST(opening || (SELECT rest FROM untouched) AS BLOB) AS state
 FROM verdicts
 WHERE fault IS NOT NULL OR cursor >= :states_from;

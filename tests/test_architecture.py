@@ -105,4 +105,5 @@ def test_the_renewal_command_loads_nothing_heavy(tmp_path, provider, other):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "loopx_sqlite.leases.rules" in loaded
     heavy = {"sqlglot", "psycopg", "apsw.ext", "importlib.resources", "subprocess", "logging"}
+    heavy |= {"ast", "locale"}  # What inspect and gettext would bring in.
     assert loaded & {*heavy, other, "loopx_sqlite.dba", "loopx_sqlite.testing"} == set()

@@ -13,8 +13,8 @@ class Queries(dict[str, str]):
         self.directory = os.path.join(root, dialect, version)
 
     def __missing__(self, name: str) -> str:
-        with open(os.path.join(self.directory, f"{name}.sql"), encoding="utf-8") as file:
-            text = self[name] = file.read().rstrip()
+        with open(f"{self.directory}/{name}.sql", "rb", buffering=0) as file:
+            text = self[name] = file.readall().decode().rstrip()
         return text
 
     def names(self) -> list[str]:

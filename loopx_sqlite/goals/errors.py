@@ -1,7 +1,5 @@
 """Refusals that come from a Goal rather than from its store."""
 
-import shlex
-
 from loopx_sqlite.contract.errors import Busy, Error
 
 
@@ -25,9 +23,9 @@ class Contended(Busy):
 
 def command(words: str, **options: object) -> str:
     """A command to suggest, on a line of its own and safe to paste."""
-    flags = (
-        f" --{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in options.items()
-    )
+    from shlex import quote
+
+    flags = (f" --{name.replace('_', '-')} {quote(str(value))}" for name, value in options.items())
     return f"\n  loopx-sqlite {words}{''.join(flags)}"
 
 

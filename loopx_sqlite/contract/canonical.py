@@ -33,9 +33,14 @@ _SCALARS_AND_TEXT = _SCALARS | {str}
 def encode(value: Any, depth: int = 0) -> bytes:
     """The canonical bytes of `value`, which sits `depth` levels inside its document."""
     try:
-        return _dumps(_respell(value, depth, _SCALARS_AND_TEXT, set()))
+        return spell_quickly(_respell(value, depth, _SCALARS_AND_TEXT, set()))
     except orjson.JSONEncodeError:  # A lone surrogate, or a key that is a subclass of str.
-        return _dumps(_respell(value, depth, _SCALARS, set()))
+        return spell_quickly(_respell(value, depth, _SCALARS, set()))
+
+
+def spell_quickly(value: Any) -> bytes:
+    """Several times quicker than `encode`, and nearly always the same. Something must check it."""
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
 def digest(value: Any) -> str:
@@ -101,10 +106,6 @@ def check_key(key: object) -> str:
     return str.__str__(key)
 
 
-def _dumps(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-
-
 def _respell(value: Any, depth: int, as_is: frozenset[type], plain_keys: set[str]) -> Any:
     """`value` itself if orjson prints it canonically, else a copy with fragments in it."""
     kind = type(value)
@@ -133,7 +134,7 @@ def _respell(value: Any, depth: int, as_is: frozenset[type], plain_keys: set[str
                 result[key] = respelled
     if kind is dict and not plain_keys.issuperset(value):
         if str not in as_is or not _are_ordinary(value):
-            members = {check_key(key): _dumps(item) for key, item in result.items()}
+            members = {check_key(key): spell_quickly(item) for key, item in result.items()}
             return embed(join_members(members))
         plain_keys.update(value)
     return result

@@ -48,7 +48,7 @@ class Chain:
         self.links: list[Link] = []
         self._owner = canonical.encode(goal_id), canonical.encode(identity)
         self._states: dict[int, _State] = {}  # At each checkpoint and at the newest link.
-        self._spell: _Spell = _spell_quickly
+        self._spell: _Spell = canonical.spell_quickly
         self._newest: Projection | None = None
 
     def seal(self, cursor: int, previous: str | None, request: Commit) -> str:
@@ -205,7 +205,7 @@ class _State:
         """The projection's text in pieces, so that large members are never copied."""
         texts, parts, small = self._spelled(spell), [], [b"{"]
         # The quick spelling gets index keys wrong everywhere else too.
-        order = None if spell is _spell_quickly else canonical.key_order
+        order = None if spell is canonical.spell_quickly else canonical.key_order
         comma = b""
         for key in sorted(texts, key=order):
             small.append(b"%b%b:" % (comma, orjson.dumps(key)))
@@ -224,10 +224,6 @@ class _State:
         for key in self._members.keys() - self._texts.keys():
             self._texts[canonical.check_key(key)] = spell(self._members[key])
         return self._texts
-
-
-def _spell_quickly(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
 def _hash(parts: list[bytes]) -> str:

@@ -1,5 +1,7 @@
 """A Goal's state at one cursor, as an immutable value."""
 
+import gc
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -48,7 +50,14 @@ class Projection:
 
     def value(self) -> JsonObject:
         """A fresh copy that the caller may change."""
-        value: JsonObject = canonical.decode(self.text)
+        # Parsing makes no garbage, but Python 3.11 would spend as long again on looking for some.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            value: JsonObject = canonical.decode(self.text)
+        finally:
+            if was_collecting:
+                gc.enable()
         return value
 
     def member(self, key: str, default: Any = None) -> Any:
@@ -102,8 +111,18 @@ class Projection:
 
     def _texts(self) -> dict[str, bytes]:
         if self._member_texts is None:
-            self._member_texts = _encode_members(self._parsed_members())
+            members = self._parsed_members()
+            self._member_texts = _split(self.text, members) or _encode_members(members)
         return self._member_texts
+
+
+def _split(text: bytes, members: JsonObject) -> dict[str, bytes] | None:
+    """The members' texts, if their quick spellings add up to the whole."""
+    with suppress(TypeError):  # A lone surrogate.
+        texts = {key: canonical.spell_quickly(item) for key, item in members.items()}
+        if canonical.join_members(texts) == text:
+            return texts
+    return None
 
 
 def _encode_members(members: JsonObject) -> dict[str, bytes]:

@@ -1,6 +1,5 @@
 """A projection read as a Goal's mode, Todos and leases, and the edits that change them."""
 
-from bisect import bisect_left
 from operator import itemgetter
 from typing import Any
 
@@ -128,5 +127,5 @@ def _upsert(member: str, records: list[JsonObject], record: JsonObject) -> JsonO
     if ids != sorted(ids):  # Leases may be read out of order, but are always written in order.
         others = [other for other in records if other["todo_id"] != todo_id]
         return {"op": "set", "path": [member], "value": sorted([*others, record], key=_todo_id)}
-    index = bisect_left(ids, todo_id)
+    index = sorted([todo_id, *ids]).index(todo_id)
     return deltas.splice([member], index, int(ids[index : index + 1] == [todo_id]), [record])

@@ -29,6 +29,8 @@ BUSY_SECONDS = 5
 
 # Before 3.51.3 two writers could lose data in WAL mode; the walk needs json_array_insert.
 _OLDEST_SQLITE = (3, 53, 0)
+# Cached statements would otherwise fill the pool of quick memory that running ones need.
+_KEPT = apsw.SQLITE_PREPARE_PERSISTENT
 _DAMAGE_BY_ERROR: dict[type[Exception], str] = {
     apsw.CorruptError: "file_corrupt",
     apsw.NotADBError: "not_a_database",
@@ -74,7 +76,7 @@ def configure(connection: apsw.Connection) -> None:
     # Otherwise SQLite plans a query again, for 2 ms, whenever a parameter is bound to 0 or 1.
     connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     connection.create_scalar_function("sha256", TwoCoreSha256(), -1)
-    connection.execute(SQLITE["connect"]).fetchall()
+    connection.execute(SQLITE["connect"], prepare_flags=_KEPT).fetchall()
 
 
 class Transaction:
@@ -86,10 +88,10 @@ class Transaction:
         self._wal_is_synced = False
 
     def rows(self, name: str, /, **parameters: Any) -> list[Any]:
-        return self.connection.execute(SQLITE[name], parameters).fetchall()
+        return self.connection.execute(SQLITE[name], parameters, prepare_flags=_KEPT).fetchall()
 
     def first(self, name: str, /, **parameters: Any) -> Any:
-        rows = self.connection.execute(SQLITE[name], parameters).fetchall()
+        rows = self.connection.execute(SQLITE[name], parameters, prepare_flags=_KEPT).fetchall()
         return rows[0] if rows else None
 
     def faults(self, name: str, /, **parameters: Any) -> list[Fault]:

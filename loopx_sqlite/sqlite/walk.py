@@ -22,11 +22,10 @@ def walk(
     Starts from `known`, the proved state at `start`, or else from the checkpoint there.
     """
     links = tx.faults("check_window", start=start, cursor=last)
-    stride = _stride(tx, start, last, keeps_states=states_from is not None)
     states: list[bytes] = []
+    wanted = last + 1 if states_from is None else states_from
     while True:
-        end = min(start + stride, last)
-        wanted = last + 1 if states_from is None else states_from
+        end = _end_of_run(tx, start, last, known, wanted)
         rows = tx.rows(
             "verify_window",
             start=start,
@@ -43,17 +42,15 @@ def walk(
         start, known = end, rows[-1][3]
 
 
-def _stride(tx: Transaction, start: int, last: int, *, keeps_states: bool) -> int:
-    """How many commits one run of the walk may take."""
-    if last - start <= _SHORTEST_WALK:
-        return _SHORTEST_WALK
+def _end_of_run(tx: Transaction, start: int, last: int, known: bytes | None, wanted: int) -> int:
+    """How far from `start` one run may go. It also keeps each state from `wanted` on."""
+    end = min(start + WINDOW, last)
+    if end - start <= _SHORTEST_WALK:
+        return end
     _, state_bytes = tx.first("read_extent", start=checkpoint_of(max(start, 1)))
     # Safe even if every commit rewrites the whole state. Few do, but it costs a parse to tell.
-    safe = max(_WALK_BYTES // (state_bytes + 1), _SHORTEST_WALK)
-    if safe >= min(last - start, WINDOW):
-        return WINDOW
-    if keeps_states:
-        return safe
-    runs = (last - start + WINDOW - 1) // WINDOW
-    (kept_bytes,) = tx.first("measure_walk", start=start, cursor=last)
-    return WINDOW if kept_bytes <= _WALK_BYTES * runs else safe
+    safe = max(_WALK_BYTES // (max(state_bytes, len(known or b"")) + 1), _SHORTEST_WALK)
+    if end - start <= safe or end - wanted >= safe:
+        return min(start + safe, end)
+    kept = tx.first("measure_walk", start=start, cursor=end, known=known)
+    return end if kept and kept[0] <= _WALK_BYTES else start + safe

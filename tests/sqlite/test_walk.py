@@ -134,6 +134,10 @@ BAD_OPERATIONS = [
     ({**SET, "path": ["list", "0"]}, "delta_does_not_apply"),
     ({**SPLICE, "path": ["object"]}, "delta_does_not_apply"),
     ({**SPLICE, "path": ["absent"]}, "delta_does_not_apply"),
+    *(
+        ({**SPLICE, "path": [name], "index": 1, "insert": [3]}, "delta_does_not_apply")
+        for name in ("object", "text", "absent")
+    ),
     ({**SPLICE, "index": 3}, "delta_does_not_apply"),
     ({**SPLICE, "index": 2, "remove": 1, "insert": [3]}, "delta_does_not_apply"),
 ]

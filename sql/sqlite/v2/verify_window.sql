@@ -140,8 +140,10 @@ walk (step, since, until, state) AS (
             coalesce((SELECT CAST(object AS TEXT) FROM members WHERE rank = edit.rank), '{}')
 
         WHEN edit.kind = 'splice' THEN CASE
-            WHEN json_type(walk.state, edit.path) IS NOT 'array'
-              OR edit.at + edit.removed > json_array_length(walk.state, edit.path) THEN NULL
+            -- What is not an array has no items, so only an empty range needs the second test.
+            WHEN edit.at + edit.removed > coalesce(json_array_length(walk.state, edit.path), 0)
+              OR edit.at + edit.removed = 0 AND json_type(walk.state, edit.path) IS NOT 'array'
+                THEN NULL
             WHEN edit.inserted = 1 AND edit.removed = 1 THEN
                 jsonb_replace(walk.state, concat(edit.path, '[', edit.at, ']'), jsonb(edit.value))
             WHEN edit.inserted = 1 AND edit.removed = 0 THEN
@@ -195,14 +197,13 @@ walk (step, since, until, state) AS (
     FROM walk JOIN steps AS edit ON edit.step = walk.step + 1
 ),
 
--- 7. Each member's text, without the braces, and the cursors for which it holds.
+-- 7. Each member's text, less its first and last byte (the braces), and the cursors for which it
+--    holds. Empty while there is no such member, and NULL once an edit has failed.
 pieces AS MATERIALIZED (
-    SELECT since, until, object IS NULL AS failed,
-           iif(length(object) > 2, substr(object, 2, length(object) - 2)) AS piece
-    FROM (SELECT since, until,
-                 CAST(iif(typeof(state) = 'text', state, json(state)) AS BLOB) AS object
-          FROM walk WHERE since < until
-          LIMIT -1 OFFSET 0)
+    SELECT since, until,
+           substr(substr(CAST(iif(typeof(state) = 'text', state, json(state)) AS BLOB), 2),
+                  -1, -2147483647) AS piece
+    FROM walk WHERE since < until
 ),
 
 -- 8. The state at each commit is `opening` followed by `rest`. The pieces join in the order in
@@ -210,13 +211,13 @@ pieces AS MATERIALIZED (
 states AS (
     SELECT
         commits.cursor, operation_id, events, receipts, state_digest, commit_digest,
-        CAST((SELECT concat('{', group_concat(piece, ','),
+        CAST((SELECT concat('{', group_concat(nullif(piece, x''), ','),
                             CASE (SELECT min(length(rest), 2) FROM untouched)
                                 WHEN 0 THEN '}'
-                                WHEN 2 THEN iif(count(piece) > 0, ',')
+                                WHEN 2 THEN iif(total(length(piece)) > 0, ',')
                             END)
               FROM pieces WHERE since <= commits.cursor AND commits.cursor < until
-              HAVING max(failed) IS NOT TRUE) AS BLOB) AS opening
+              HAVING max(piece IS NULL) IS NOT TRUE) AS BLOB) AS opening
     FROM commits
     WHERE cursor BETWEEN :start + (:known IS NOT NULL) AND :cursor
     ORDER BY cursor

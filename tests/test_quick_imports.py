@@ -10,7 +10,7 @@ from loopx_sqlite.cli.quick_imports import load_libraries
 load_libraries()
 assert not {"inspect", "gettext", "platform"} & sys.modules.keys()
 
-import click, dataclasses, orjson, uuid
+import click, dataclasses, datetime, orjson, pickle, uuid
 
 texts = ["plain", "", " indented", "tab\tbed", "two\n    lines\n", "trailing ", "\u3000wide"]
 helps = [click.Option(["--x"], help=text).help for text in texts]
@@ -24,6 +24,8 @@ import gettext, inspect, platform
 assert helps == [inspect.cleandoc(text) for text in texts], helps
 assert Point.__doc__ == "Point(x: int)"
 assert orjson.dumps(Point(1)) == b'{"x":1}'
+noon = datetime.datetime.strptime("2030-01-01 12 Z", "%Y-%m-%d %H %z")
+assert pickle.loads(pickle.dumps(noon)) == datetime.datetime(2030, 1, 1, 12, tzinfo=datetime.UTC)
 assert all(module.__spec__ for module in (gettext, inspect, platform))
 assert getattr(uuid, "platform", platform).system() == platform.system()
 for count in range(3):

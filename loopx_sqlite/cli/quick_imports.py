@@ -1,4 +1,4 @@
-"""Loads the command's libraries without three modules that would be a sixth of a renewal.
+"""Loads the command's libraries without the imports that would be a sixth of a renewal.
 
 Between them Click and orjson import `inspect`, `gettext` and, by way of `uuid`, `platform`, and
 make a trivial call or two on each. While they load, a stand-in answers those calls. Asking it for
@@ -46,6 +46,8 @@ class _Platform(_StandIn):
 
 
 def load_libraries() -> None:
+    if sys.version_info < (3, 12):  # There it is defined in Python first, then replaced by this.
+        sys.modules.setdefault("datetime", import_module("_datetime"))
     stand_ins = [_Inspect("inspect"), _Gettext("gettext"), _Platform("platform")]
     for stand_in in stand_ins:
         sys.modules.setdefault(stand_in.__name__, stand_in)

@@ -33,7 +33,7 @@ class TwoCoreSha256:
     """
 
     def __init__(self) -> None:
-        self._second_core: SecondCore[str] | None = None
+        self._second_core: SecondCore | None = None
         self._bytes_in_a_row = 0
 
     def __call__(self, *parts: Part) -> str | int:

@@ -1,65 +1,73 @@
-"""Calls of one function, shared between the caller and a thread that lives while there is work."""
+"""Calls of one function, shared between the caller and a thread that lives while there is work.
+
+Built on `_thread`, because `threading` and `queue` cost a command most of what it would gain.
+"""
 
 import _thread
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
-
-_T = TypeVar("_T")
+from typing import Any
 
 _MOST_WAITING = 2  # Enough to keep the thread busy. Each holds its arguments in memory.
 _IDLE_SECONDS = 0.002
 
 
-class SecondCore(Generic[_T]):
+class SecondCore:
     """For one caller at a time. It makes whatever call the thread has not, so it never needs it."""
 
-    def __init__(self, function: Callable[..., _T]) -> None:
+    def __init__(self, function: Callable[..., str]) -> None:
         self._function = function
         self._tickets = count(1)
         self._calls: dict[int, _Call] = {}
-        self._waiting: SimpleQueue[_Call] = SimpleQueue()
+        self._waiting: deque[_Call] = deque()
+        self._no_news = _thread.allocate_lock()
         self._has_thread = False
 
     def offer(self, arguments: tuple[Any, ...]) -> int | None:
         """A ticket for the call's result, or None if the thread has enough to do."""
-        if self._waiting.qsize() >= _MOST_WAITING:
+        if len(self._waiting) >= _MOST_WAITING:
             return None
         ticket = next(self._tickets)
         call = self._calls[ticket] = _Call(self._function, arguments)
-        self._waiting.put(call)
+        self._waiting.append(call)
+        if self._no_news.locked():
+            self._no_news.release()
         if not self._has_thread:
             self._has_thread = True
             with suppress(RuntimeError):  # The process may start no more threads.
-                # Not threading.Thread, whose start waits for the thread and so costs the gain.
                 _thread.start_new_thread(self._work, ())
         return ticket
 
-    def result(self, ticket: int) -> _T:
+    def result(self, ticket: int) -> str:
         call = self._calls.pop(ticket)
-        with suppress(Empty):
-            while call.unfinished.locked():
-                self._waiting.get_nowait().run()
+        while call.unfinished.locked() and self._run_one():
+            pass
         with call.unfinished:
             if isinstance(call.outcome, Exception):
                 raise call.outcome
-            result: _T = call.outcome
-            return result
+            return call.outcome
 
     def _work(self) -> None:
-        with suppress(Empty):
-            while True:
-                self._waiting.get(timeout=_IDLE_SECONDS).run()
+        while self._run_one() or self._no_news.acquire(timeout=_IDLE_SECONDS):
+            pass
         self._has_thread = False
+
+    def _run_one(self) -> bool:
+        try:
+            call = self._waiting.popleft()
+        except IndexError:
+            return False
+        call.run()
+        return True
 
 
 class _Call:
     __slots__ = ("_arguments", "_function", "outcome", "unfinished")
-    outcome: Any
+    outcome: str | Exception
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    def __init__(self, function: Callable[..., str], arguments: tuple[Any, ...]) -> None:
         self._function, self._arguments = function, arguments
         self.unfinished = _thread.allocate_lock()
         self.unfinished.acquire()

@@ -7,7 +7,6 @@ import click
 
 from loopx_sqlite.cli.base import Command, failure, format_option, goal_id_option, respond
 from loopx_sqlite.cli.opening import open_goal
-from loopx_sqlite.cli.render import duration, lease_page
 from loopx_sqlite.contract.errors import Error, InvalidInput
 from loopx_sqlite.goals.errors import Refused
 from loopx_sqlite.leases.results import SCHEMA_VERSION, Inspection
@@ -57,7 +56,7 @@ class _LeaseCommand(Command):
                     payload["changed"] = False
                 if isinstance(error, Refused):
                     payload["failure_stage"] = "validation"
-        respond(payload, lambda: lease_page(payload))
+        respond(payload, lambda: _page(payload))
 
 
 def _build(
@@ -79,7 +78,7 @@ def _build(
         with open_goal(goal_id) as goal:
             result = getattr(goal, action)(todo_id, **given)
         payload = result.as_json()
-        respond(payload, lambda: lease_page(payload, _note(result)))
+        respond(payload, lambda: _page(payload, result))
 
     # As in LoopX, a missing or misplaced flag is a refusal and not a usage error.
     options: list[click.Parameter] = [click.Option(["--todo-id"], required=True, help="The Todo.")]
@@ -109,12 +108,15 @@ def _check_flags(
         )
 
 
-def _note(result: object) -> str:
-    if not isinstance(result, Inspection):
-        return ""
-    if result.reason:
-        return f"No lease can be used: {result.reason}."
-    return f"It expires in {duration(result.seconds_left)}." if result.active else ""
+def _page(payload: dict[str, Any], result: object = None) -> str:
+    from loopx_sqlite.cli.render import duration, lease_page
+
+    note = ""
+    if isinstance(result, Inspection) and result.reason:
+        note = f"No lease can be used: {result.reason}."
+    elif isinstance(result, Inspection) and result.active:
+        note = f"It expires in {duration(result.seconds_left)}."
+    return lease_page(payload, note)
 
 
 inspect_command = partial(_build, "inspect", "Show where a Todo's lease stands now.")

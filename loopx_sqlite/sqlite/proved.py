@@ -34,8 +34,7 @@ class Proved:
 
     def head(self, tx: Transaction) -> Head | None:
         """The head, proved. Every transaction starts here."""
-        # It changes whenever another connection commits, but means nothing across connections.
-        data_version = tx, tx.connection.pragma("data_version")
+        data_version = tx, tx.first("read_version")[0]
         others_wrote = data_version != self._data_version
         if others_wrote:
             require_format(tx)

@@ -259,7 +259,7 @@ class SqliteStore:
             return if_missing
 
     def _write(self, step: Callable[[Transaction], _T]) -> _T:
-        if not os.path.exists(self.path):
+        if not self._existing_only and not os.path.exists(self.path):
             self.create()
         try:
             with self._database.transaction(write=True) as tx:

@@ -2,7 +2,8 @@
 
 Between them Click and orjson import `inspect`, `gettext` and, by way of `uuid`, `platform`, and
 make a trivial call or two on each. While they load, a stand-in answers those calls. Asking it for
-anything else loads the real module, and so does any later import.
+anything else loads the real module, and so does any later import. On Python 3.11 `datetime` is
+also taken straight from its C half, for good, as later versions do by themselves.
 """
 
 import os
@@ -46,7 +47,7 @@ class _Platform(_StandIn):
 
 
 def load_libraries() -> None:
-    if sys.version_info < (3, 12):  # There it is defined in Python first, then replaced by this.
+    if sys.version_info < (3, 12):
         sys.modules.setdefault("datetime", import_module("_datetime"))
     stand_ins = [_Inspect("inspect"), _Gettext("gettext"), _Platform("platform")]
     for stand_in in stand_ins:

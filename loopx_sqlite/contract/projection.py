@@ -52,8 +52,9 @@ class Projection:
         """A fresh copy that the caller may change."""
         # Parsing makes no garbage, but Python 3.11 would spend as long again on looking for some.
         was_collecting = gc.isenabled()
-        gc.disable()
         try:
+            if was_collecting:  # Otherwise another thread's pause could be made permanent.
+                gc.disable()
             value: JsonObject = canonical.decode(self.text)
         finally:
             if was_collecting:
@@ -118,6 +119,8 @@ class Projection:
 
 def _split(text: bytes, members: JsonObject) -> dict[str, bytes] | None:
     """The members' texts, if their quick spellings add up to the whole."""
+    if b"\\u0000" in text:  # If that is in a key, the exact encoder must refuse it.
+        return None
     with suppress(TypeError):  # A lone surrogate.
         texts = {key: canonical.spell_quickly(item) for key, item in members.items()}
         if canonical.join_members(texts) == text:

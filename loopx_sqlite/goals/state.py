@@ -127,5 +127,5 @@ def _upsert(member: str, records: list[JsonObject], record: JsonObject) -> JsonO
     if ids != sorted(ids):  # Leases may be read out of order, but are always written in order.
         others = [other for other in records if other["todo_id"] != todo_id]
         return {"op": "set", "path": [member], "value": sorted([*others, record], key=_todo_id)}
-    index = sorted([todo_id, *ids]).index(todo_id)
+    index = sorted([todo_id, *ids]).index(todo_id)  # Quicker than importing bisect.
     return deltas.splice([member], index, int(ids[index : index + 1] == [todo_id]), [record])

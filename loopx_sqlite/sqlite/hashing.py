@@ -8,9 +8,8 @@ if TYPE_CHECKING:
 
 Part = bytes | str | int | float | None
 
-# Handing a message over costs as much as hashing the first; starting a thread, the second.
-_WORTH_A_TICKET_BYTES = 24 << 10
-_WORTH_A_THREAD_BYTES = 256 << 10
+_WORTH_A_TICKET_BYTES = 24 << 10  # A smaller message is hashed sooner than it is handed over.
+_WORTH_A_THREAD_BYTES = 256 << 10  # A proof that hashes less is over before a thread can help.
 
 
 def sha256(*parts: Part) -> str:
@@ -28,8 +27,9 @@ class TwoCoreSha256:
     """The same function for one connection, sooner on large states.
 
     A message that starts with NULL may be answered with a ticket, an integer, and be hashed on
-    another core while the SQL goes on. `sha256(ticket)` then waits for the digest. The shipped SQL
-    takes either answer, so it runs with the plain function too.
+    another core while the SQL goes on. `sha256(ticket)` then waits for the digest, once. The
+    shipped SQL takes either answer, so it runs with the plain function too. Any other message voids
+    the tickets that are left, which are those of a statement that was interrupted.
     """
 
     def __init__(self) -> None:
@@ -41,6 +41,7 @@ class TwoCoreSha256:
             self._bytes_in_a_row = 0
             if type(parts[0]) is int and self._second_core:
                 return self._second_core.result(parts[0])
+            self._second_core = None
             return sha256(*parts)
         size = 0
         for part in parts:

@@ -24,6 +24,7 @@ class SecondCore:
         self._waiting: deque[_Call] = deque()
         self._no_news = _thread.allocate_lock()
         self._has_thread = False
+        self._more_may_come = False
 
     def offer(self, arguments: tuple[Any, ...]) -> int | None:
         """A ticket for the call's result, or None if the thread has enough to do."""
@@ -32,8 +33,7 @@ class SecondCore:
         ticket = next(self._tickets)
         call = self._calls[ticket] = _Call(self._function, arguments)
         self._waiting.append(call)
-        if self._no_news.locked():
-            self._no_news.release()
+        self._tell_thread(more_may_come=True)
         if not self._has_thread:
             self._has_thread = True
             with suppress(RuntimeError):  # The process may start no more threads.
@@ -41,7 +41,9 @@ class SecondCore:
         return ticket
 
     def result(self, ticket: int) -> str:
+        """Once for each ticket. It also lets the thread end, so that a fork will not find it."""
         call = self._calls.pop(ticket)
+        self._tell_thread(more_may_come=False)
         while call.unfinished.locked() and self._run_one():
             pass
         with call.unfinished:
@@ -49,8 +51,15 @@ class SecondCore:
                 raise call.outcome
             return call.outcome
 
+    def _tell_thread(self, *, more_may_come: bool) -> None:
+        self._more_may_come = more_may_come
+        if self._no_news.locked():
+            self._no_news.release()
+
     def _work(self) -> None:
-        while self._run_one() or self._no_news.acquire(timeout=_IDLE_SECONDS):
+        while self._run_one() or (
+            self._more_may_come and self._no_news.acquire(timeout=_IDLE_SECONDS)
+        ):
             pass
         self._has_thread = False
 

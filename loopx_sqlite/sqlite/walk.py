@@ -6,6 +6,7 @@ from loopx_sqlite.sqlite.connection import Transaction
 
 # The walk keeps each version of each edited member, so large states are walked a few at a time.
 _WALK_BYTES = 16 * 1024 * 1024
+_STATES_BYTES = 64 * 1024 * 1024  # Of states to return, which a run holds until its end.
 _SHORTEST_WALK = 4
 
 
@@ -43,14 +44,15 @@ def walk(
 
 
 def _end_of_run(tx: Transaction, start: int, last: int, known: bytes | None, wanted: int) -> int:
-    """How far from `start` one run may go. It also keeps each state from `wanted` on."""
+    """How far from `start` one run may go. It returns each state from `wanted` on."""
     end = min(start + WINDOW, last)
     if end - start <= _SHORTEST_WALK:
         return end
     _, state_bytes = tx.first("read_extent", start=checkpoint_of(max(start, 1)))
     # Safe even if every commit rewrites the whole state. Few do, but it costs a parse to tell.
     safe = max(_WALK_BYTES // (max(state_bytes, len(known or b"")) + 1), _SHORTEST_WALK)
-    if end - start <= safe or end - wanted >= safe:
-        return min(start + safe, end)
+    end = min(end, max(start, wanted) + safe * _STATES_BYTES // _WALK_BYTES)
+    if end - start <= safe:
+        return end
     kept = tx.first("measure_walk", start=start, cursor=end, known=known)
     return end if kept and kept[0] <= _WALK_BYTES else start + safe

@@ -4,6 +4,7 @@ import _thread
 import hashlib
 import random
 import time
+import weakref
 
 import pytest
 
@@ -18,6 +19,13 @@ def digests_and_tickets(messages):
     answers = [function(None, b"<", message, "text") for message in messages]
     digests = [function(a) if isinstance(a, int) else a for a in reversed(answers)][::-1]
     return digests, sum(isinstance(answer, int) for answer in answers)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 def expected(messages):
@@ -58,12 +66,19 @@ def test_an_error_on_the_thread_reaches_the_caller_and_the_thread_then_ends():
 
     second_core = SecondCore(fail)
     ticket = second_core.offer(())
-    deadline = time.monotonic() + 30
-    while second_core._has_thread:
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
+    wait_until(lambda: not second_core._has_thread)
 
     with pytest.raises(MemoryError):
         second_core.result(ticket)
     assert len(threads) == 1
     assert threads != [_thread.get_ident()]
+
+
+def test_tickets_that_an_interrupted_statement_left_are_dropped_by_the_next():
+    function = TwoCoreSha256()
+    assert isinstance(function(None, b"x" * LARGE), int)
+    abandoned = weakref.ref(function._second_core)
+
+    function(b"the next proof")
+
+    wait_until(lambda: abandoned() is None)

@@ -202,7 +202,7 @@ walk (step, since, until, state) AS (
 pieces AS MATERIALIZED (
     SELECT since, until,
            substr(substr(CAST(iif(typeof(state) = 'text', state, json(state)) AS BLOB), 2),
-                  -1, -2147483647) AS piece
+                  -1, -2147483647) AS piece  -- A negative length counts back from the last byte.
     FROM walk WHERE since < until
 ),
 
@@ -257,7 +257,7 @@ verdicts AS (
             IS state_digest AS state_digest_holds,
         opening
     FROM hashed
-    LIMIT -1 OFFSET 0
+    LIMIT -1 OFFSET 0  -- So that each ticket is handed in once.
 )
 
 SELECT

@@ -11,6 +11,7 @@ from tools.peer.make_goal import GOAL_ID
 TOOLS = ("ours", "loopx")
 PROVIDERS = ("sqlite", "file")
 USUAL_SIZES = ("8KiB", "64KiB", "1MiB")
+LONG = [Shape("sqlite", "8KiB", commits) for commits in (1000, 100_000)]
 WARM_UP_SECONDS = 0.4
 READ_SECONDS = 2
 FEWEST_READS = 3
@@ -149,10 +150,9 @@ def unusual(bench):
     mixed = [
         Shape(provider, size, mixed=True) for provider in PROVIDERS for size in USUAL_SIZES[1:]
     ]
-    long = [Shape("sqlite", "8KiB", commits) for commits in (1000, 100_000)]
     for section, names, shapes, samples in (
         ("mixed", ("scan-text", "replay", "audit"), mixed, None),
-        ("long", ("renew", "replay", "audit"), long, WINDOW),
+        ("long", ("renew", "replay", "audit"), LONG, WINDOW),
         ("huge", ("command-renew", "command-inspect", "renew"), [Shape("sqlite", "10MiB", 66)], 4),
     ):
         for name in names:
@@ -160,6 +160,28 @@ def unusual(bench):
                 if bench.wants(f"{section}-{name}", shape):
                     figures = compare(bench, name, shape, samples)
                     bench.record(section, f"{section}-{name}", ROWS[name].label, shape, **figures)
+
+
+def growth(bench):
+    """Here a tool takes turns with itself, since a call is slower the longer its rival has run."""
+    if bench.wants("growth", LONG[0]):
+        growths = {tool: _growth(bench, tool) for tool in TOOLS}
+        bench.record(
+            "growth", "growth", "A renewal at 100,000 commits, over one at 1,000", **growths
+        )
+
+
+def _growth(bench, tool):
+    with ExitStack() as stack:
+        sides = [Side(bench, tool, "renew", stack.enter_context(bench.worker(tool))) for _ in LONG]
+        for side, shape in zip(sides, LONG, strict=True):
+            stack.enter_context(side.on_copy(shape))
+            _repeat(side.step, WARM_UP_SECONDS, 1, bench.samples(WINDOW))
+        for _ in range(bench.samples(WINDOW)):
+            for side in sides:
+                side.times.append(side.step())
+        short, long = (side.summary() for side in sides)
+        return long | {"growth": long["median_ms"] / short["median_ms"]}
 
 
 def eight_writers(bench):

@@ -72,10 +72,9 @@ def other_goals(cells):
         if found := select(cells, "command-cold", size):
             peaks = (found[0][tool]["peak_mib"] for tool in ("ours", "loopx"))
             yield row(f"Peak MiB of a renewal, {size}", *peaks, goal)
-    if len(found := select(cells, "long-renew", "8KiB")) == 2:
-        short, long = found
-        growths = (long[t]["median_ms"] / short[t]["median_ms"] for t in ("ours", "loopx"))
-        yield row("A renewal at 100,000 commits, over one at 1,000", *growths, GROWTH_GOAL)
+    for cell in cells:
+        if cell["row"] == "growth":
+            yield row(cell["label"], cell["ours"]["growth"], cell["loopx"]["growth"], GROWTH_GOAL)
 
 
 def select(cells, row, size):

@@ -2,7 +2,7 @@
 
 --only takes rows, or the first words of their names:
   command-renew command-cold command-inspect renew commit load scan replay receipt audit
-  mixed long huge writers other call postgresql
+  mixed long huge growth writers other call postgresql
 For example: make bench ARGS="--only replay,scan-text --sizes 1MiB --providers sqlite"
 """
 
@@ -25,6 +25,7 @@ PROVIDERS = ("sqlite", "file", "postgresql")
 SECTIONS = (
     compared.usual,
     compared.unusual,
+    compared.growth,
     compared.eight_writers,
     alone.commands,
     alone.calls,

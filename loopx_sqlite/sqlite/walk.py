@@ -5,7 +5,7 @@ from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.sqlite.connection import Transaction
 
 # The walk keeps each version of each edited member, so large states are walked a few at a time.
-_WALK_BYTES = 16 * 1024 * 1024
+_WALK_BYTES = 24 * 1024 * 1024
 _STATES_BYTES = 64 * 1024 * 1024  # Of states to return, which a run holds until its end.
 _SHORTEST_WALK = 4
 

@@ -12,7 +12,7 @@ PACKAGE := .venv/.has-package
 TOOLS := .venv/.has-tools
 endif
 
-.PHONY: help demo test lint interop test-packaging soak bench bench-docs clean
+.PHONY: help demo test lint interop test-system test-packaging soak bench bench-docs clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
@@ -31,6 +31,9 @@ lint: $(TOOLS) ## Check style, formatting and types
 interop: $(TOOLS) ## Test both ways against real LoopX
 	@tools/peer/setup > /dev/null
 	$(PYTEST) -m interop $(ARGS)
+
+test-system: $(TOOLS) ## As root: namespaces, other users, fleets and outside programs
+	$(PYTEST) -m system $(ARGS)
 
 test-packaging: $(TOOLS) ## Install from a wheel and a git URL, and run the quickstart
 	$(PYTEST) -m packaging $(ARGS)

@@ -1,8 +1,9 @@
 """One Goal's history in one JSON document, replaced whole under LoopX's lock."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from hashlib import sha256
 from itertools import islice
 
@@ -72,6 +73,12 @@ class FileStore:
         if self._goal_id is None and (journal := self._read()):
             return journal.chain.goal_id
         return self._goal_id
+
+    def now(self) -> float:
+        return time.time()
+
+    def writing(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def identity(self) -> str | None:
         journal = self._read()

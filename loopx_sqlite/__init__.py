@@ -7,19 +7,21 @@ if TYPE_CHECKING:
     from loopx_sqlite.contract.errors import (
         Busy,
         Error,
+        GoalUnavailable,
         InvalidInput,
         OutcomeUnknown,
+        Refused,
         StoreDamaged,
+        StoreRolledBack,
         StoreUnavailable,
         StoreUnsupported,
     )
-    from loopx_sqlite.goals.errors import GoalUnavailable, Refused, StoreRolledBack
-    from loopx_sqlite.leases.goal import Goal
-    from loopx_sqlite.leases.history import LeaseEvent
-    from loopx_sqlite.leases.hold import Hold
+    from loopx_sqlite.goal import Goal
+    from loopx_sqlite.holding.hold import Hold
+    from loopx_sqlite.holding.tenure import LeaseLost
     from loopx_sqlite.leases.lease import Lease
-    from loopx_sqlite.leases.results import Inspection, LeaseResult, ReleaseResult, TodoResult
-    from loopx_sqlite.leases.tenure import LeaseLost
+    from loopx_sqlite.promoted.history import LeaseEvent
+    from loopx_sqlite.results import Inspection, LeaseResult, ReleaseResult, TodoResult
 
 __all__ = [
     "Busy",
@@ -46,13 +48,12 @@ __all__ = [
 # Searched in order on first use, so that importing one module does not import them all.
 _HOMES = (
     "contract.errors",
-    "goals.errors",
     "leases.lease",
-    "leases.results",
-    "leases.goal",
-    "leases.history",
-    "leases.tenure",
-    "leases.hold",
+    "results",
+    "goal",
+    "promoted.history",
+    "holding.tenure",
+    "holding.hold",
 )
 
 

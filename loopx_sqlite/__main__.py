@@ -4,8 +4,6 @@ import gc
 import os
 import sys
 
-from loopx_sqlite.cli.quick_imports import load_libraries
-
 
 def main() -> None:
     if sys.getfilesystemencoding() == "ascii":  # It would garble arguments and paths in UTF-8.
@@ -13,7 +11,6 @@ def main() -> None:
     # Most of a short command is Python starting and stopping. Imports make no garbage worth
     # collecting, and each command closes what it opens, so there is nothing to tear down.
     gc.disable()
-    load_libraries()
     from loopx_sqlite.cli.app import cli
 
     gc.freeze()

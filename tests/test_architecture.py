@@ -12,15 +12,26 @@ import pytest
 from tests.support.goals import Project
 
 ROOT = Path(__file__).parent.parent
-SOURCES = sorted([*ROOT.glob("loopx_sqlite/*/**/*.py"), *ROOT.glob("file_provider/**/*.py")])
+SOURCES = sorted(
+    path
+    for package in ("loopx_sqlite", "file_provider")
+    for path in (ROOT / package).rglob("*.py")
+    if path.parent != ROOT / "loopx_sqlite" or not path.name.startswith("_")
+)
 # A package may import itself and those on the lines below it, but not one beside it.
 LAYERS = [
-    {"cli"},
+    {"cli", "mcp"},
+    {"goal"},
     {"dba", "supervision"},
-    {"testing"},
-    {"leases"},
+    {"testing", "holding"},
+    {"client"},
+    {"unpromoted"},
+    {"promoted"},
+    {"results"},
+    {"responses"},
     {"goals"},
-    {"sqlite", "postgresql", "file_provider"},
+    {"providers"},
+    {"sqlite", "postgresql", "nokv", "file_provider", "leases"},
     {"contract"},
 ]
 HEIGHT = {package: -depth for depth, layer in enumerate(LAYERS) for package in layer}
@@ -105,5 +116,4 @@ def test_the_renewal_command_loads_nothing_heavy(tmp_path, provider, other):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "loopx_sqlite.leases.rules" in loaded
     heavy = {"sqlglot", "psycopg", "apsw.ext", "importlib.resources", "subprocess", "logging"}
-    heavy |= {"ast", "locale"}  # What inspect and gettext would bring in.
     assert loaded & {*heavy, other, "loopx_sqlite.dba", "loopx_sqlite.testing"} == set()

@@ -44,11 +44,9 @@ def _takes_a_value(command: click.Command, flag: str) -> bool:
     return any(flag in option.opts and not option.is_flag for option in options)
 
 
-def _group(name: str, summary: str, example: str, **commands_by_module: str) -> LazyGroup:
+def _group(name: str, summary: str, example: str, by_module: dict[str, str]) -> LazyGroup:
     modules = {
-        command: module
-        for module, commands in commands_by_module.items()
-        for command in commands.split()
+        command: module for module, commands in by_module.items() for command in commands.split()
     }
     description = f"{summary}\n\n\b\nExample:\n  loopx-sqlite {name} {example}"
     return LazyGroup(name, help=description, modules=modules)
@@ -59,39 +57,41 @@ _GROUPS = [
         "task-lease",
         "Hold, renew and hand over leases on Todos.",
         "inspect --goal-id example-goal --todo-id todo_work",
-        lease_actions="inspect acquire renew transfer release",
-        lease_run="run",
-        lease_tables="list history",
+        {
+            "lease_actions": "inspect acquire renew transfer release",
+            "lease_run": "run",
+            "lease_tables": "list history",
+        },
     ),
     _group(
         "goal",
         "Create, show, promote and move Goals.",
         "init --goal-id example-goal --agent agent-a",
-        goal="init show add-agent",
-        goal_promote="promote",
-        goal_move="move",
+        {"goal": "init show add-agent", "goal_promote": "promote", "goal_move": "move"},
     ),
     _group(
         "todo",
         "Add, list and complete a Goal's Todos.",
         'add --goal-id example-goal --text "Do the work"',
-        todo="add list complete",
+        {"todo": "add list complete"},
     ),
     _group(
         "store",
         "Call a store directly, with JSON in and out.",
         "head --provider sqlite --directory stores --goal-id example-goal",
-        store="commit head receipt scan identity",
+        {"store": "commit head receipt scan identity"},
     ),
     _group(
         "db",
         "Read, verify, back up and mend a store.",
         "verify --goal-id example-goal",
-        db_verify="verify repair drill",
-        db_history="log show diff stats",
-        db_sql="sql query shell",
-        db_backup="backup restore",
-        db_report="report",
+        {
+            "db.verify": "verify repair drill",
+            "db.history": "log show diff stats",
+            "db.sql": "sql query shell",
+            "db.backup": "backup restore",
+            "db.report": "report",
+        },
     ),
 ]
 

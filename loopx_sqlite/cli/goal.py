@@ -6,9 +6,9 @@ from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respon
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import page
 from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.goal import Goal
 from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.creation import create_goal
-from loopx_sqlite.leases.goal import Goal
 
 _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fallback_used")
 

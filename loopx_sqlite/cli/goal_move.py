@@ -3,10 +3,10 @@
 import click
 
 from loopx_sqlite.cli.base import Command, execute_option, format_option, goal_id_option
+from loopx_sqlite.cli.db.outcome import respond_with
+from loopx_sqlite.cli.db.progress import progress_line
 from loopx_sqlite.cli.opening import open_goal
-from loopx_sqlite.cli.outcome import respond_with
-from loopx_sqlite.cli.progress import progress_line
-from loopx_sqlite.dba.move import move
+from loopx_sqlite.dba.replace.move import move
 from loopx_sqlite.goals.selector import PROVIDERS
 
 

@@ -6,7 +6,7 @@ from loopx_sqlite.cli.base import Command, execute_option, format_option, goal_i
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import joined, page
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals.promotion import PROVIDERS
+from loopx_sqlite.unpromoted.promotion import PROVIDERS
 
 _NOTES = {
     "planned": "Nothing was written. Add --execute to promote the Goal.",

@@ -7,9 +7,8 @@ import click
 
 from loopx_sqlite.cli.base import Command, failure, format_option, goal_id_option, respond
 from loopx_sqlite.cli.opening import open_goal
-from loopx_sqlite.contract.errors import Error, InvalidInput
-from loopx_sqlite.goals.errors import Refused
-from loopx_sqlite.leases.results import SCHEMA_VERSION, Inspection
+from loopx_sqlite.contract.errors import Error, InvalidInput, Refused
+from loopx_sqlite.results import SCHEMA_VERSION, Inspection
 
 # By the name of the matching parameter of `Goal`: the flag, and how click is to read it.
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {

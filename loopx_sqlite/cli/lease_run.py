@@ -25,7 +25,7 @@ from loopx_sqlite.cli.base import (
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.contract.errors import Error, InvalidInput
 from loopx_sqlite.goals.registry import RUNTIME_ROOT_VARIABLE
-from loopx_sqlite.leases import deadline
+from loopx_sqlite.holding import deadline
 from loopx_sqlite.leases.request import DEFAULT_TTL_SECONDS
 
 _USAGE_STATUS = 2

@@ -6,8 +6,8 @@ from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respon
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import duration, joined
 from loopx_sqlite.cli.table import table
-from loopx_sqlite.goals import names
-from loopx_sqlite.leases.results import SCHEMA_VERSION, Inspection
+from loopx_sqlite.leases import names
+from loopx_sqlite.results import SCHEMA_VERSION, Inspection
 
 _todo_option = click.option("--todo-id", help="Only this Todo.")
 

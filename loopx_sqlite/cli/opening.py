@@ -1,7 +1,7 @@
 """Opening the Goal that a command names."""
 
 from loopx_sqlite.cli.base import settings
-from loopx_sqlite.leases.goal import Goal
+from loopx_sqlite.goal import Goal
 
 
 def open_goal(goal_id: str) -> Goal:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from loopx_sqlite.cli.base import printable, with_global_options
+from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals.errors import command
 
 _LEASE_FIELDS = ("goal_id", "todo_id", "owner", "version", "lease_epoch", "status", "expires_at")
 

@@ -8,7 +8,7 @@ from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respon
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import page
 from loopx_sqlite.cli.table import table
-from loopx_sqlite.leases.results import TodoResult
+from loopx_sqlite.results import TodoResult
 
 
 @click.command("add", cls=Command, commits=True)

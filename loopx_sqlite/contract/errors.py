@@ -57,6 +57,24 @@ class OutcomeUnknown(Error):
     status = "ambiguous"
 
 
+class Refused(Error):
+    """A rule turned down a well-formed request. Nothing was written."""
+
+
+class GoalUnavailable(Error):
+    """The Goal's fence, selector or state cannot be trusted. Nothing was written."""
+
+
+class StoreRolledBack(GoalUnavailable):
+    """The store lacks a commit that was acknowledged, so its leases may be long released."""
+
+
+class Contended(Busy):
+    """Other writers won every compare-and-swap for the whole wait. Nothing was written."""
+
+    status = "conflict"
+
+
 class Fault(NamedTuple):
     """One row of a failed proof."""
 

@@ -1,6 +1,7 @@
 """The store contract: what a commit is, what comes back, and the calls of every provider."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from loopx_sqlite.contract import canonical
@@ -91,6 +92,19 @@ class Store(Protocol):
     @property
     def provider(self) -> str:
         """`sqlite`, `file` or `postgresql`."""
+
+    @property
+    def goal_id(self) -> str | None:
+        """The Goal that was asked for, or else the one that the store was found to hold."""
+
+    def now(self) -> float:
+        """Epoch seconds, by the clock that all of the store's writers share."""
+
+    def writing(self) -> AbstractContextManager[None]:
+        """A scope in which this thread reads the head, decides, and commits at most once.
+
+        A store that can do so makes other writers wait meanwhile. Read the receipt after it.
+        """
 
     def identity(self) -> str | None:
         """The store's identity, or None if there is no store."""

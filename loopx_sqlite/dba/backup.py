@@ -10,8 +10,8 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged
 from loopx_sqlite.contract.store import Store
+from loopx_sqlite.dba.replace.transcript import Progress, Transcript
 from loopx_sqlite.dba.target import Target
-from loopx_sqlite.dba.transcript import Progress, Transcript
 from loopx_sqlite.sqlite.audit import integrity_complaints
 from loopx_sqlite.sqlite.backup import copy_store, discard_database
 from loopx_sqlite.sqlite.store import SqliteStore

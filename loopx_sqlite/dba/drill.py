@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from loopx_sqlite import testing
 from loopx_sqlite.contract.errors import Error, InvalidInput, StoreDamaged
 from loopx_sqlite.contract.store import Head, Store
-from loopx_sqlite.dba import transcript
+from loopx_sqlite.dba.replace import transcript
 from loopx_sqlite.dba.target import Target
 from loopx_sqlite.goals import witness
 from loopx_sqlite.sqlite.audit import Progress

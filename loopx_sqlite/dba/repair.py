@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import NamedTuple
 
+from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Fault, InvalidInput
 from loopx_sqlite.dba.target import Target, file_target
 from loopx_sqlite.dba.verify import Expectation, Remedy, Verdict, verify_file
-from loopx_sqlite.goals.errors import command
 from loopx_sqlite.sqlite.audit import Progress
 from loopx_sqlite.sqlite.audit.findings import Mend
 from loopx_sqlite.sqlite.audit.mending import MendedCopy

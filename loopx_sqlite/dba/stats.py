@@ -6,12 +6,11 @@ from contextlib import suppress
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.deltas import WINDOW
+from loopx_sqlite.contract.errors import GoalUnavailable
 from loopx_sqlite.contract.projection import EMPTY
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.dba import readonly
+from loopx_sqlite.dba.query import readonly
 from loopx_sqlite.dba.target import Target
-from loopx_sqlite.goals.errors import GoalUnavailable
-from loopx_sqlite.goals.selector import clock_of
 from loopx_sqlite.leases.lease import Lease
 
 
@@ -19,7 +18,7 @@ def stats(target: Target) -> JsonObject:
     store = target.store
     head = store.head()
     commits, state = (head.cursor, head.projection) if head else (0, EMPTY)
-    now = clock_of(store)()
+    now = store.now()
     found = {
         "goal_id": target.goal.goal_id if target.goal else getattr(store, "goal_id", None),
         "provider": store.provider,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import apsw
 
 from file_provider.store import FileStore
+from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.goals import selector
-from loopx_sqlite.leases.goal import Goal
 from loopx_sqlite.sqlite.connection import translate
 from loopx_sqlite.sqlite.store import SqliteStore
 
@@ -19,7 +19,7 @@ class Target(NamedTuple):
     store: Store
     path: str | None
     """The store's file, if it is one."""
-    goal: Goal | None
+    goal: Client | None
     """None for a bare file."""
 
     @property
@@ -50,7 +50,7 @@ def file_target(path: str) -> Target:
     return Target(store, path, None)
 
 
-def goal_target(goal: Goal) -> Target:
+def goal_target(goal: Client) -> Target:
     """The selected store, unread and without its witness, so that a damaged one can be examined."""
     authority = goal.authority
     layout = authority.layout

@@ -1,1 +1,1 @@
-"""Where a Goal lives: registry, fence, selector, witness, and the records it keeps."""
+"""Where a Goal lives: registry, fence, selector and witness, and how a Goal is created."""

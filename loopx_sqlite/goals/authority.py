@@ -1,17 +1,17 @@
 """Finds a Goal's store through its fence and selector, and keeps it open between calls."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
 
 from loopx_sqlite.contract import canonical, files
+from loopx_sqlite.contract.advice import command, restore_command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import InvalidJson
+from loopx_sqlite.contract.errors import GoalUnavailable, InvalidJson
 from loopx_sqlite.contract.store import Store
-from loopx_sqlite.goals import fence, names, selector
-from loopx_sqlite.goals.errors import GoalUnavailable, command, restore_command
+from loopx_sqlite.goals import fence, selector
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.goals.witness import WitnessedStore
+from loopx_sqlite.leases import names
 
 
 class _Selection:
@@ -122,15 +122,11 @@ class Authority:
 
     def now(self) -> float:
         """Epoch seconds, by the clock of the store that was last selected."""
-        return selector.clock_of((self._selection or self._select()).store)()
+        return (self._selection or self._select()).store.now()
 
     def is_shared(self) -> bool:
         """Whether other hosts, with registries and locks of their own, use the selected store."""
         return (self._selection or self._select()).path is None
-
-    def turn(self) -> AbstractContextManager[None]:
-        """A place in the queue of a shared store's writers, which no lock file can order."""
-        return getattr((self._selection or self._select()).store, "turn", nullcontext)()
 
     def selected(self) -> bytes | None:
         """The selector's bytes, if they can be read: for telling whether a call met a switch."""

@@ -12,15 +12,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from loopx_sqlite.contract import canonical, files
+from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import GoalUnavailable, Refused
 from loopx_sqlite.contract.store import Commit, Store
-from loopx_sqlite.goals import fence, names, registry_edit, selector, witness
+from loopx_sqlite.goals import fence, registry_edit, selector, witness
 from loopx_sqlite.goals.authority import Authority
-from loopx_sqlite.goals.errors import GoalUnavailable, Refused, command
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
-from loopx_sqlite.goals.state import first_projection
 from loopx_sqlite.goals.witness import WitnessedStore
+from loopx_sqlite.leases import names
+from loopx_sqlite.leases.state import first_projection
 
 PROJECT_RUNTIME_ROOT = ".loopx/runtime"
 """Where a registry that we create keeps its stores, so that two projects never share a Goal."""

@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from loopx_sqlite.contract import canonical, files
+from loopx_sqlite.contract.advice import restore_command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import InvalidJson
+from loopx_sqlite.contract.errors import GoalUnavailable, InvalidJson
 from loopx_sqlite.contract.store import is_identifier
-from loopx_sqlite.goals.errors import GoalUnavailable, restore_command
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.goals.names import is_hex
+from loopx_sqlite.leases.names import is_hex
 
 NEW_GOAL = "loopx_new_goal_writer_fence_v0"
 IMPORTED = "loopx_cold_source_import_writer_fence_v0"

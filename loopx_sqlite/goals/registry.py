@@ -6,10 +6,10 @@ from hashlib import sha256
 from typing import Any
 
 from loopx_sqlite.contract import canonical, files
+from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import InvalidInput, InvalidJson
-from loopx_sqlite.goals import names
-from loopx_sqlite.goals.errors import Refused, command
+from loopx_sqlite.contract.errors import InvalidInput, InvalidJson, Refused
+from loopx_sqlite.leases import names
 
 Path = str | os.PathLike[str]
 

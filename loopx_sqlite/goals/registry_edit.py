@@ -12,8 +12,8 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Busy
 from loopx_sqlite.contract.lock import FileLock
-from loopx_sqlite.goals import names
 from loopx_sqlite.goals.registry import Registry, invalid_registry, payload_digest
+from loopx_sqlite.leases import names
 
 _WAIT_SECONDS = 10
 _WRITER_PROTOCOL = "goal_instance_v1"

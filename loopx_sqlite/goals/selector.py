@@ -2,24 +2,23 @@
 
 import json
 import os
-import time
 from typing import Any
 
 from loopx_sqlite.contract import canonical, files
+from loopx_sqlite.contract.advice import join_command, restore_command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
     Busy,
     Error,
+    GoalUnavailable,
     InvalidInput,
     InvalidJson,
     StoreDamaged,
     StoreUnsupported,
 )
 from loopx_sqlite.contract.store import Store, is_identifier, is_store_identity
-from loopx_sqlite.goals.errors import GoalUnavailable, join_command, restore_command
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.goals.names import invalid
-from loopx_sqlite.goals.times import Clock
+from loopx_sqlite.leases.names import invalid
 
 PROVIDERS = ("sqlite", "file", "postgresql")
 MISSING = "local_authority_selector_missing"
@@ -125,11 +124,6 @@ def tenant(provider: str, tenant_id: str | None) -> dict[str, str]:
             "Give 1 to 80 letters, digits or any of _.-",
         )
     return {"tenant_id": name}
-
-
-def clock_of(store: Store) -> Clock:
-    """A provider that several hosts share has a `now` method, so that they share one clock."""
-    return getattr(store, "now", time.time)
 
 
 def require_no_sqlite_store(layout: Layout) -> None:

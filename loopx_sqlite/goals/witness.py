@@ -7,13 +7,14 @@ leads. It grants nothing, so one that is absent or torn is ignored.
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from hashlib import sha256
 
 from loopx_sqlite.contract import files
-from loopx_sqlite.contract.errors import Error, Fault
+from loopx_sqlite.contract.advice import restore_command
+from loopx_sqlite.contract.errors import Error, Fault, StoreRolledBack
 from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Head, Page, Store
-from loopx_sqlite.goals.errors import StoreRolledBack, restore_command
+from loopx_sqlite.goals.layout import Layout
 
 
 def read(path: str) -> tuple[int, str] | None:
@@ -41,6 +42,13 @@ def write(path: str, cursor: int, fingerprint: str) -> None:
         os.write(descriptor, b"%b %b\n" % (note, _checksum(note)))
     finally:
         os.close(descriptor)
+
+
+def all_of(layout: Layout) -> list[str]:
+    """The Goal's witness files. Any one of them shows that it has had a store."""
+    directory, prefix = os.path.split(layout.witness(""))
+    found = os.listdir(directory) if os.path.isdir(directory) else ()
+    return [f"{directory}/{name}" for name in found if name.startswith(prefix)]
 
 
 class WitnessedStore:
@@ -97,6 +105,16 @@ class WitnessedStore:
     def provider(self) -> str:
         return self.raw.provider
 
+    @property
+    def goal_id(self) -> str | None:
+        return self.raw.goal_id
+
+    def now(self) -> float:
+        return self.raw.now()
+
+    def writing(self) -> AbstractContextManager[None]:
+        return self.raw.writing()
+
     def identity(self) -> str | None:
         return self.raw.identity()
 
@@ -129,7 +147,7 @@ class WitnessedStore:
             f"the Goal's store has been rolled back: {reason}. It may show leases that have since "
             "been released. Nothing was written. Put the newest copy back, with its -wal file if "
             "it has one. To accept the loss instead, ending every lease:"
-            + restore_command(getattr(self.raw, "goal_id", "GOAL")),
+            + restore_command(self.goal_id or "GOAL"),
             witness_cursor=str(cursor),
             current_cursor=str(at) if head else None,
         )

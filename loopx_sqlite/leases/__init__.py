@@ -1,1 +1,1 @@
-"""Lease rules, command receipts and the service that runs them, on any provider."""
+"""Todos, leases, and the rules that change them. Nothing here touches a store."""

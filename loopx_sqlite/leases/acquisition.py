@@ -1,7 +1,7 @@
 """Who may take a lease. Pure functions of `Facts`, with the checks in LoopX's order."""
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals import times
+from loopx_sqlite.leases import times
 from loopx_sqlite.leases.checks import exhausted, require, stale_version, term
 from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.lease import Lease

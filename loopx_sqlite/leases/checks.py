@@ -1,7 +1,7 @@
 """The checks and terms that several lease actions share."""
 
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
-from loopx_sqlite.goals import times
+from loopx_sqlite.leases import times
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle

@@ -3,7 +3,7 @@
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
-from loopx_sqlite.goals import names, times
+from loopx_sqlite.leases import names, times
 from loopx_sqlite.leases.checks import require
 from loopx_sqlite.leases.facts import Facts, claimed_by, excluded_agents
 from loopx_sqlite.leases.obstacle import Obstacle

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals import names
-from loopx_sqlite.goals.errors import Refused, command
+from loopx_sqlite.contract.errors import Refused
+from loopx_sqlite.leases import names
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals.read_model import BadState
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.obstacle import Obstacle
+from loopx_sqlite.leases.read_model import BadState
 
 _PROGRESS = """
     schema_version source_section index title priority status done archive_state claimed_by

@@ -1,9 +1,10 @@
 """A stored lease record, read as typed values."""
 
 from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.advice import restore_command
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
-from loopx_sqlite.goals import names, times
-from loopx_sqlite.goals.errors import GoalUnavailable, restore_command
+from loopx_sqlite.contract.errors import GoalUnavailable
+from loopx_sqlite.leases import names, times
 
 
 class Lease:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
-from loopx_sqlite.goals import names
+from loopx_sqlite.leases import names
 
 DEFAULT_TTL_SECONDS = 2700
 MAX_TTL_SECONDS = 86400

@@ -4,7 +4,7 @@ Checks run in LoopX's order, because the order decides which reason code a reque
 """
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals import times
+from loopx_sqlite.leases import times
 from loopx_sqlite.leases.checks import (
     exhausted,
     inactive,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from loopx_sqlite.contract.canonical import JS_WHITESPACE, JsonObject, is_plain_text
-from loopx_sqlite.goals import names
+from loopx_sqlite.leases import names
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
 

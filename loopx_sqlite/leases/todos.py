@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals import names, read_model, times
-from loopx_sqlite.goals.errors import Refused, command
-from loopx_sqlite.leases import checks, claims, gates, waits
+from loopx_sqlite.contract.errors import Refused
+from loopx_sqlite.leases import checks, claims, gates, names, read_model, times, waits
 from loopx_sqlite.leases.facts import Decision, Facts, claimed_by
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
-from loopx_sqlite.leases.receipts import Operation
+from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.request import check_version
 
 MAX_TEXT_CHARACTERS = 10_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.goals import names, times
+from loopx_sqlite.leases import names, times
 from loopx_sqlite.leases.obstacle import Obstacle
 
 _RFC_3339 = (

@@ -202,7 +202,7 @@ class PostgresStore:
         """The server's clock, in seconds since 1970."""
         return float(self._server.read("read_clock")[0][0])
 
-    def turn(self) -> AbstractContextManager[None]:
+    def writing(self) -> AbstractContextManager[None]:
         """Held from reading the head to committing, it spares this writer from losing the race."""
         if self._proved is None:
             self._live()  # The slow first proof is made before anyone has to wait for it.

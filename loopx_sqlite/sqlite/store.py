@@ -1,7 +1,9 @@
 """The store contract on a SQLite file."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -61,6 +63,12 @@ class SqliteStore:
     def goal_id(self) -> str | None:
         """The Goal that was asked for, or else the one that the file was found to hold."""
         return self._proved.goal_id
+
+    def now(self) -> float:
+        return time.time()
+
+    def writing(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def identity(self) -> str | None:
         return self._read(self._proved.prove_identity, None)

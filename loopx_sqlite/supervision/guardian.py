@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-from loopx_sqlite.leases.deadline import TICK_SECONDS, Deadline
+from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
 from loopx_sqlite.supervision import process_group
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)

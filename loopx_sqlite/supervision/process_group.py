@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from loopx_sqlite.leases.deadline import Deadline
+from loopx_sqlite.holding.deadline import Deadline
 
 _PAUSE_SECONDS = 0.02
 _DYING_SECONDS = 5.0

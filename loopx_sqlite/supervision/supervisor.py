@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from loopx_sqlite.contract.errors import Error
-from loopx_sqlite.leases.deadline import TICK_SECONDS, Deadline
-from loopx_sqlite.leases.hold import NOT_RENEWED, Hold
-from loopx_sqlite.leases.tenure import COMPLETED, GIVEN_UP
+from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
+from loopx_sqlite.holding.hold import NOT_RENEWED, Hold
+from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP
 from loopx_sqlite.supervision import process_group
 from loopx_sqlite.supervision.child import Child
 from loopx_sqlite.supervision.guardian import ENDING_SIGNALS, Guardian, kill_time

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from loopx_sqlite import testing
-from loopx_sqlite.dba import readonly
+from loopx_sqlite.dba.query import readonly
 from tests.support.cli import EXECUTABLE, call
 from tests.support.goals import Project
 

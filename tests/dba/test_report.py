@@ -7,12 +7,12 @@ from html.parser import HTMLParser
 import pytest
 
 from loopx_sqlite import testing
-from loopx_sqlite.cli.report_page import page
+from loopx_sqlite.cli.report.page import page
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.dba import report
+from loopx_sqlite.dba.report import gathering as report
+from loopx_sqlite.dba.report.timeline import Lane
 from loopx_sqlite.dba.target import file_target, goal_target
-from loopx_sqlite.dba.timeline import Lane
 from tests.support.cli import call
 from tests.support.goals import PROVIDERS, START, Project
 
@@ -64,7 +64,7 @@ def test_the_timeline_tells_each_holding_and_how_it_ended(
         for seconds, step in steps:
             project.clock.now = START + seconds
             step()
-        monkeypatch.setattr(report, "clock_of", lambda _: lambda: START + 550)
+        monkeypatch.setattr("time.time", lambda: START + 550)
         target = goal_target(project.goal)
         holdings = report.gather(target).timeline.recent
         target.store.close()

@@ -11,7 +11,7 @@ import pytest
 
 from loopx_sqlite import testing
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.dba import catalog, readonly
+from loopx_sqlite.dba.query import catalog, readonly
 from tests.support.cli import call
 
 NAMES = catalog.names()

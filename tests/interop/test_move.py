@@ -2,9 +2,9 @@
 
 import pytest
 
-from loopx_sqlite.dba import switch
+from loopx_sqlite.dba.replace import switch
+from tests.dba.replace.support import history
 from tests.interop.sites import HOLDER, ok, refused
-from tests.replacement.support import history
 from tests.support.postgres import postgres_dsn, postgres_server  # noqa: F401
 
 

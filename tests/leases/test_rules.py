@@ -3,8 +3,8 @@
 import pytest
 
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, digest
-from loopx_sqlite.goals.read_model import BadState
 from loopx_sqlite.leases.facts import Facts
+from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.rules import decide
 from tests.support.goals import AGENTS, START, refusal

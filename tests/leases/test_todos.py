@@ -1,6 +1,6 @@
 import pytest
 
-from loopx_sqlite.goals import read_model
+from loopx_sqlite.leases import read_model
 
 
 def test_adding_the_same_todo_again_finds_the_first(any_project):

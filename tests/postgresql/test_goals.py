@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from loopx_sqlite import Error, Goal, OutcomeUnknown
-from loopx_sqlite.leases import receipts
 from loopx_sqlite.postgresql import connection
-from tests.replacement.support import follow_advice, history, ok, refused
+from loopx_sqlite.promoted import receipts
+from tests.dba.replace.support import follow_advice, history, ok, refused
 from tests.support import cli
 from tests.support.goals import GOAL_ID, refusal
 from tests.support.postgres import PASSWORD, CuttingProxy
@@ -212,7 +212,7 @@ def test_a_host_that_stalls_in_its_turn_holds_the_others_up_only_briefly(host, j
     monkeypatch.setattr(connection, "LOCK_WAIT_SECONDS", 0.3)
     monkeypatch.setattr(connection, "TURN_WAITS", 10_000)
     stalled = join().goal.authority.raw_store()
-    with stalled.turn():
+    with stalled.writing():
         assert host.acquire().status == "applied"
         assert stalled.head().cursor == 4
 

@@ -8,9 +8,9 @@ import pytest
 from loopx_sqlite import Error, Goal
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.store import Applied, Commit
-from loopx_sqlite.goals import read_model
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.leases import read_model
 from tests.support import cli
 
 GOAL_ID = "example-goal"

@@ -10,7 +10,8 @@ import pytest
 
 from loopx_sqlite import Error
 from loopx_sqlite.contract.lock import FileLock
-from loopx_sqlite.goals import legacy, selector
+from loopx_sqlite.goals import selector
+from loopx_sqlite.unpromoted import legacy
 from tests.support.goals import refusal
 from tests.support.unpromoted import Unpromoted, killed_at
 

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopx_sqlite.contract import canonical
-from loopx_sqlite.goals import legacy, read_model
-from loopx_sqlite.goals.markdown import Document, MalformedMarkdown
-from loopx_sqlite.goals.state import State, first_projection
+from loopx_sqlite.leases import read_model
+from loopx_sqlite.leases.state import State, first_projection
+from loopx_sqlite.unpromoted import legacy
+from loopx_sqlite.unpromoted.markdown import Document, MalformedMarkdown
 from tests.support import cli
 from tests.support.goals import GOAL_ID
 from tests.support.unpromoted import RICH_MARKDOWN, Unpromoted

@@ -10,8 +10,9 @@ import pytest
 
 from loopx_sqlite import Error
 from loopx_sqlite.contract.lock import SUFFIX, FileLock
-from loopx_sqlite.goals import promotion, selector
-from tests.replacement.support import back_up, follow_advice, move, restore
+from loopx_sqlite.goals import selector
+from loopx_sqlite.unpromoted import promotion
+from tests.dba.replace.support import back_up, follow_advice, move, restore
 from tests.support import cli
 from tests.support.goals import PROVIDERS, refusal
 from tests.support.unpromoted import RICH_MARKDOWN, Unpromoted, killed_at

@@ -1,0 +1,264 @@
+"""`db verify`, `db repair` and `db drill`."""
+
+from collections import Counter
+from typing import Any
+
+import click
+
+from loopx_sqlite.cli.base import (
+    Command,
+    execute_option,
+    format_option,
+    printable,
+    respond,
+    with_global_options,
+)
+from loopx_sqlite.cli.db.progress import progress_line
+from loopx_sqlite.cli.db.target import Target, open_target, target_options
+from loopx_sqlite.cli.table import table
+from loopx_sqlite.contract.advice import command
+from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.dba.repair import Repair, repair
+from loopx_sqlite.dba.verify import Remedy, Verdict, verify, verify_window
+
+_Faults = list[tuple[Fault, Remedy]]
+
+_MENDED_BY = {"repair": "repair", "repair_from_backup": "repair --from", "restore": "restore"}
+
+
+@click.command("verify", cls=Command)
+@target_options
+@click.option("--cursor", type=click.IntRange(1), help="Prove only the window of this commit.")
+@click.option("--operation-id", help="Prove only the window of this operation's commit.")
+@format_option
+def verify_command(
+    goal_id: str | None, path: str | None, cursor: int | None, operation_id: str | None
+) -> None:
+    """Prove the whole history, and list every fault with the way to mend it.
+
+    Also runs SQLite's integrity check and, for a Goal, compares the store with its witness.
+    Changes nothing, and writers do not wait. Exits 1 if there is a fault.
+
+    \b
+    Example:
+      loopx-sqlite db verify --goal-id example-goal
+    """
+    if cursor is not None and operation_id is not None:
+        raise click.UsageError("Give --cursor or --operation-id, not both.")
+    with open_target(goal_id, path) as target, progress_line("commits") as progress:
+        if cursor is None and operation_id is None:
+            verdict = verify(target, progress)
+        else:
+            verdict = verify_window(target, cursor, operation_id)
+    advice = _advice(target, verdict.faults)
+    payload = _payload(target, verdict, advice)
+    if verdict.faults:
+        problem = f"{_count(verdict.faults)} in {target.name}; the first is {verdict.faults[0][0]}."
+        payload |= {"ok": False, "error_code": "provider_protocol_violation", "error": problem}
+    respond(payload, lambda: _paragraphs(_summary(target, verdict), _table(verdict), *advice))
+
+
+@click.command("repair", cls=Command)
+@target_options
+@click.option(
+    "--from", "backup", metavar="BACKUP", help="Take from this copy the rows whose digests fit."
+)
+@click.option(
+    "--partial", is_flag=True, help="Mend what can be mended even if other faults must stay."
+)
+@execute_option
+@format_option
+def repair_command(
+    goal_id: str | None, path: str | None, backup: str | None, partial: bool, execute: bool
+) -> None:
+    """Rebuild what the rest of a SQLite store's history proves.
+
+    That is a checkpoint, the head, the index, a link, or a delta between two proved states. It
+    mends every fault or changes nothing, and keeps a copy of the store as it was.
+
+    \b
+    Example:
+      loopx-sqlite db repair --goal-id example-goal --from backup.sqlite --execute
+    """
+    with open_target(goal_id, path) as target, progress_line("commits") as progress:
+        done = repair(target, backup, execute=execute, partial=partial, progress=progress)
+    advice = _repair_advice(target, done, backup)
+    payload = _payload(target, done.verdict, advice) | {
+        "executed": done.kept is not None,
+        "backup": done.kept,
+        "unmended": _rows(done.left),
+    }
+    if done.left:
+        problem = f"{_count(done.left)} cannot be mended; the first is {done.left[0][0]}."
+        written = "" if done.kept else " Nothing was written."
+        payload |= {"ok": False, "error_code": "not_mendable", "error": problem + written}
+    respond(payload, lambda: _paragraphs(_outcome(target, done), _table(done.verdict), *advice))
+
+
+@click.command("drill", cls=Command)
+@target_options
+@click.option("--only", default="", metavar="TEXT", help="Only damages with this in their name.")
+@format_option
+def drill_command(goal_id: str | None, path: str | None, only: str) -> None:
+    """Damage copies of a store in every known way, and show which proof catches each.
+
+    The store itself is only read. Exits 1 if a damage gets past the proof that should catch it.
+
+    \b
+    Example:
+      loopx-sqlite db drill --goal-id example-goal --only receipts
+    """
+    from loopx_sqlite.dba.drill import drill
+
+    with open_target(goal_id, path) as target, progress_line("damages") as progress:
+        done = drill(target, only, progress)
+    missed = [trial.damage.name for trial in done.trials if not trial.is_as_promised]
+    caught = Counter(trial.caught_by for trial in done.trials)
+    payload: dict[str, Any] = {
+        "ok": not missed,
+        "store": target.name,
+        "commits": done.of_commits,
+        "commits_copied": done.commits,
+        "caught_by": caught,
+        "damages": [
+            {
+                "damage": damage.name,
+                "caught_by": caught_by,
+                "promised": damage.seen_by,
+                "refusal": refusal,
+                "why_unseen": None if refusal else damage.why_unseen,
+            }
+            for damage, caught_by, refusal in done.trials
+        ],
+    }
+    if missed:
+        problem = f"these got past the proof that should catch them: {', '.join(missed)}."
+        payload |= {"error_code": "damage_missed", "error": problem}
+
+    def text() -> str:
+        rows = [(d.name, by, refusal or d.why_unseen) for d, by, refusal in done.trials]
+        copies = (
+            f"the newest {done.commits:,} of the " if done.commits < done.of_commits else "the "
+        )
+        return _paragraphs(
+            table(("damage", "caught by", "as"), rows),
+            f"Tried {len(rows)} on copies of {copies}{done.of_commits:,} commits. Caught by "
+            + ", ".join(f"{name}: {count}" for name, count in caught.most_common())
+            + ". The store was not changed.",
+            f"damage_missed: {payload['error']}" if missed else "",
+        )
+
+    respond(payload, text)
+
+
+def _payload(target: Target, verdict: Verdict, advice: list[str]) -> dict[str, Any]:
+    lines = [line for paragraph in advice for line in paragraph.split("\n")]
+    return {
+        "ok": True,
+        "store": target.name,
+        "provider": target.store.provider,
+        "first_cursor": str(verdict.first) if verdict.last else None,
+        "last_cursor": str(verdict.last) if verdict.last else None,
+        "witness_cursor": verdict.witnessed and str(verdict.witnessed),
+        "integrity_check": ["ok"] if verdict.complaints == [] else verdict.complaints,
+        "faults": _rows(verdict.faults),
+        "next_commands": [line.strip() for line in lines if line.startswith("  loopx-sqlite ")],
+    }
+
+
+def _rows(faults: _Faults) -> list[dict[str, Any]]:
+    return [
+        fault.as_json() | {"mendable": remedy == "repair", "remedy": remedy}
+        for fault, remedy in faults
+    ]
+
+
+def _summary(target: Target, verdict: Verdict) -> str:
+    name = printable(target.name)
+    if verdict.faults:
+        return f"Damaged: {_count(verdict.faults)} in {name}"
+    proved = f"Commits {verdict.first:,} to {verdict.last:,} are proved"
+    checks = [proved if verdict.last else "There are no commits yet"]
+    if verdict.complaints is not None:
+        checks.append("SQLite's integrity check passes")
+    if verdict.witnessed:
+        checks.append(f"the witnessed commit, {verdict.witnessed:,}, is there")
+    return f"Sound: {name}\n{'; '.join(checks)}."
+
+
+def _outcome(target: Target, done: Repair) -> str:
+    name, faults = printable(target.name), done.verdict.faults
+    if not faults:
+        return f"Nothing to mend: {name} is sound."
+    if done.kept:
+        return (
+            f"Mended {len(faults) - len(done.left)} of {_count(faults)} in {name}\n"
+            f"The store as it was: {printable(done.kept)}"
+        )
+    mendable = len(faults) - len(done.left)
+    return f"{mendable} of {_count(faults)} can be mended in {name}\nNothing was written."
+
+
+def _table(verdict: Verdict) -> str:
+    rows = [(f.cursor, f.name, f.place, _MENDED_BY[remedy]) for f, remedy in verdict.faults]
+    complaints = [f"  {printable(line)}" for line in verdict.complaints or ()]
+    return _paragraphs(
+        table(("cursor", "fault", "place", "mended by"), rows) if rows else "",
+        "\n".join(["SQLite's integrity check says:", *complaints]) if complaints else "",
+    )
+
+
+def _advice(target: Target, faults: _Faults) -> list[str]:
+    remedies = {remedy for _, remedy in faults}
+    if "restore" in remedies:
+        return ["No repair can mend all of this. " + _restore(target)]
+    if "repair_from_backup" in remedies:
+        return [
+            "The rest of the history cannot rebuild all of this. A backup that has those commits "
+            "can:" + _suggest_repair(target, "BACKUP"),
+            "Without one, no repair can. " + _restore(target),
+        ]
+    if remedies:
+        return [
+            "The rest of the history proves what was there. See the plan:" + _suggest_repair(target)
+        ]
+    return []
+
+
+def _repair_advice(target: Target, done: Repair, backup: str | None) -> list[str]:
+    again = _suggest_repair(target, backup)
+    can_mend = not done.kept and len(done.left) < len(done.verdict.faults)
+    if not done.left:
+        return [f"To mend it:{again} --execute"] if can_mend else []
+    advice = _advice(target, done.left)
+    if backup:
+        advice.insert(0, f"{printable(backup)} has no rows whose digests fit what is left.")
+    if can_mend:
+        advice.append(f"To mend the others meanwhile:{again} --partial --execute")
+    return advice
+
+
+def _restore(target: Target) -> str:
+    goal_id = target.goal.goal_id if target.goal else "GOAL"
+    lines = [command("db restore", goal_id=goal_id, **{"from": f}) for f in ("BACKUP", "current")]
+    return (
+        "Restore a backup, or start again from what is left of the store. "
+        "Either ends every lease:" + "".join(map(_one_line, lines))
+    )
+
+
+def _suggest_repair(target: Target, backup: str | None = None) -> str:
+    options = {"goal_id": target.goal.goal_id} if target.goal else {"path": target.name}
+    return _one_line(command("db repair", **options, **({"from": backup} if backup else {})))
+
+
+def _one_line(suggestion: str) -> str:
+    return "\n" + printable(with_global_options(suggestion)[1:])
+
+
+def _count(faults: _Faults) -> str:
+    return f"{len(faults):,} fault{'s' * (len(faults) != 1)}"
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))

@@ -1,0 +1,40 @@
+"""HTML in which everything is escaped unless it was built here."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from loopx_sqlite.cli.base import printable
+from loopx_sqlite.cli.db.sql_rows import clipped
+
+_LONGEST_TEXT = 2000
+
+
+class Html(str):
+    """Markup, as opposed to text."""
+
+
+def join(parts: Iterable[object]) -> Html:
+    return Html("".join(p if isinstance(p, Html) else _text(p) for p in parts if p is not None))
+
+
+def tag(name: str, /, *children: object, **attributes: object) -> Html:
+    """`tag("p.note", "text", aria_label="x")`: classes follow the name."""
+    name, *classes = name.split(".")
+    if classes:
+        attributes["class"] = " ".join(classes)
+    given = "".join(f' {k.replace("_", "-")}="{_text(v)}"' for k, v in attributes.items())
+    return Html(f"<{name}{given}>{join(children)}</{name}>")
+
+
+def grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
+    head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
+    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    return tag("div.scroll", tag("table", head, body))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _text(value: object) -> str:
+    return escape(printable(clipped(str(value), _LONGEST_TEXT)))

@@ -1,0 +1,194 @@
+"""The report as one HTML page that loads nothing and runs no script."""
+
+import os
+import shlex
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from loopx_sqlite.cli.db.sql_rows import size
+from loopx_sqlite.cli.report import timeline as lanes
+from loopx_sqlite.cli.report.html import Html, counted, grid, join, tag
+from loopx_sqlite.contract.deltas import WINDOW
+from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.dba.report.gathering import SIGNATURE, Report
+from loopx_sqlite.dba.stats import records
+
+_CELLS = 1600
+_CONTEXT_LINES = 3
+_COMPLAINTS = 20
+_REMEDIES = {"repair": "repair", "repair_from_backup": "repair --from", "restore": "restore"}
+_HEAD = Html(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+
+
+def page(report: Report) -> str:
+    name = report.goal_id or os.path.basename(report.target.name)
+    style = Html(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
+    word, sentence = verdict(report)
+    timeline = join([tag("h2", "Who held which Todo"), lanes.section(report)])
+    windows = join([tag("h2", "Windows"), _windows(report)])
+    body = [
+        tag("header", tag("p.note", "Store report"), tag("h1", name)),
+        tag(
+            f"section.verdict.{'sound' if report.is_sound else 'damaged'}",
+            tag("strong", word),
+            tag("span", sentence),
+            _next_step(report),
+        ),
+        _figures(report),
+        *((timeline, windows) if report.is_sound else (windows, _faults(report), timeline)),
+        _provenance(report),
+    ]
+    head = tag("head", _HEAD, tag("title", f"{name}: {word.lower()}"), tag("style", style))
+    return SIGNATURE + tag("html", head, tag("body", tag("main", *body)), lang="en") + "\n"
+
+
+def verdict(report: Report) -> tuple[str, str]:
+    if set(report.fault_counts) == {"store_rolled_back"}:
+        return "Rolled back", "the store proves itself, but lacks a commit that this Goal made."
+    if report.faults:
+        first = next((fault.cursor for fault in report.faults if fault.cursor), None)
+        where = f", starting at cursor {first}" if first else ""
+        return "Damaged", f"the audit found {counted(report.fault_counts.total(), 'fault')}{where}."
+    return "Sound", f"the audit of {counted(report.newest, 'commit')} found no fault."
+
+
+def _command(report: Report, verb: str, *more: str) -> str:
+    # A path works from any directory, but only a Goal has a witness to verify against.
+    goal = report.target.goal if verb == "verify" else None
+    where = ["--goal-id", goal.goal_id] if goal else ["--path", report.target.name]
+    return shlex.join(["loopx-sqlite", "db", verb, *where, *more])
+
+
+def _next_step(report: Report) -> Html | None:
+    if report.is_sound:
+        return None
+    return tag("p", "For the steps that mend it: ", tag("code", _command(report, "verify")))
+
+
+def _figures(report: Report) -> Html:
+    timeline, path = report.timeline, report.target.path
+    figures = {"Commits": f"{report.newest:,}"} if report.newest or report.is_sound else {}
+    if report.state.value():
+        figures |= {
+            "Todos": f"{len(records(report.state.member('todos'))):,}",
+            "Holdings": f"{timeline.holdings_by_owner.total():,}",
+            "Live leases": f"{sum(lane.is_live for lane in timeline.lanes.values()):,}",
+            "State": size(len(report.state.text)),
+        }
+        if not timeline.is_current:
+            figures["Live leases"] = "unknown"
+    if path:
+        figures["File"] = size(os.path.getsize(path))
+    return tag("dl.figures", *(tag("div", tag("dt", k), tag("dd", v)) for k, v in figures.items()))
+
+
+def _windows(report: Report) -> Html:
+    if not report.newest:
+        return tag("p.note", "The store is empty." if report.is_sound else "None could be read.")
+    total = -(-report.newest // WINDOW)
+    per_cell = -(-total // _CELLS)
+    stride = per_cell * WINDOW
+    bad = {start for start in report.damaged_windows if start <= report.newest}
+    good = report.proved_windows - bad
+    damaged, proved = (Counter((start - 1) // stride for start in each) for each in (bad, good))
+    cells = []
+    for cell, first in enumerate(range(1, report.newest + 1, stride)):
+        last = min(first + stride - 1, report.newest)
+        whole = proved[cell] * WINDOW > last - first
+        health = "damaged" if damaged[cell] else "sound" if whole else "unproved"
+        title, label = f"cursors {first} to {last}: {health}", f"{first}\N{EN DASH}{last}"
+        link = {"href": "#faults"} if damaged[cell] else {}
+        cells.append(tag(f"a.{health}", label if total <= 48 else None, title=title, **link))
+    counts = {"sound": len(good), "damaged": len(bad), "unproved": total - len(good) - len(bad)}
+    legend = (tag("span", tag(f"i.{health}"), f"{n:,} {health}") for health, n in counts.items())
+    note = (
+        f"A window is a checkpoint and the commits replayed from it, {WINDOW} in all. "
+        "Each is proved on its own."
+    )
+    if counts["unproved"]:
+        note += " An unproved one has no fault on record, but other damage stops its proof."
+    if per_cell > 1:
+        note += f" Each cell shows the worst of {per_cell:,} windows."
+    chart = tag("div.card", tag("div.legend", *legend), tag("div.windows", *cells))
+    return join([chart, tag("p.note", note)])
+
+
+def _faults(report: Report) -> Html:
+    by_query: dict[str, list[Fault]] = defaultdict(list)
+    for fault in report.faults:
+        found = report.queries.get(fault)
+        by_query[found.query.name if found else ""].append(fault)
+    total = report.fault_counts.total()
+    note = None
+    if total > len(report.faults):
+        kinds = ", ".join(f"{n:,} {name}" for name, n in report.fault_counts.most_common())
+        note = tag("p.note", f"The first {len(report.faults)} of {total:,}. In all: {kinds}.")
+    cards = (_fault_card(report, name, faults) for name, faults in by_query.items())
+    return join([tag("h2", "Faults", id="faults"), note, *cards])
+
+
+def _fault_card(report: Report, name: str, faults: list[Fault]) -> Html:
+    rows = [
+        (f.cursor, tag("code.bad", f.name), tag("code", f.place), _REMEDIES[report.faults[f]])
+        for f in faults
+    ]
+    listed = grid(["Cursor", "Fault", "Place", "Mended by"], rows)
+    if not name:
+        source = "No query returns these. They come from the witness, or from "
+        if report.target.store.provider == "sqlite":
+            source += "SQLite's own checks and the audit's comparison of rows."
+        else:
+            source += f"the proofs of a {report.target.store.provider} store, which are Python."
+        complaints = (_line(line, False) for line in (report.complaints or ())[:_COMPLAINTS])
+        said = tag("pre", *complaints) if report.complaints else None
+        return tag("div.card.fault", tag("div", listed), tag("div", tag("p.note", source), said))
+    query, values, row = report.queries[faults[0]]
+    returned = {report.queries[fault].row.name for fault in faults}
+    pairs = (f"{name}={value!s}" for name, value in values.items() if value is not None)
+    settings = [word for pair in pairs for word in ("--set", pair)]
+    lines = query.filled(values).split("\n")[len(query.header) :]
+    hits = {n for n, line in enumerate(lines) if any(f"'{word}'" in line for word in returned)}
+    near = {n + step for n in hits for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+    whole = tag("pre", *(_line(line, n in hits) for n, line in enumerate(lines)))
+    excerpt = [
+        _line(line, n in hits) if n in near else _line("…", False)
+        for n, line in enumerate(lines)
+        if n in near or n - 1 in near or n == 0
+    ]
+    rerun = tag("pre.command", _command(report, "query", name, *settings))
+    return tag(
+        "div.card.fault",
+        tag("div", listed, tag("p.note", f"This returns {row}:"), rerun),
+        tag(
+            "div",
+            tag("h3", f"{name}.sql"),
+            tag("p.note", query.summary),
+            tag("pre", *excerpt),
+            tag("details", tag("summary", "The whole query, with its values"), whole),
+        ),
+    )
+
+
+def _line(text: str, marked: bool) -> Html:
+    return join([tag("mark", text) if marked else text, Html("\n")])
+
+
+def _provenance(report: Report) -> Html:
+    facts = {
+        "Provider": report.target.store.provider,
+        "Identity": report.identity or "unknown",
+        "File": report.target.path,
+        "Integrity check": None
+        if report.complaints is None
+        else "failed"
+        if report.complaints
+        else "ok",
+        "Made": f"{lanes.stamp(report.now)} UTC, by loopx-sqlite db report",
+    }
+    return tag(
+        "footer", tag("dl", *(join([tag("dt", k), tag("dd", v)]) for k, v in facts.items() if v))
+    )

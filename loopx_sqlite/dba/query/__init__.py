@@ -1,0 +1,1 @@
+"""Running the shipped SQL, and anyone's own, without changing the store."""

@@ -1,0 +1,1 @@
+"""Replacing a Goal's store with another: moves and restores."""

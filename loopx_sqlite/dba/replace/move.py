@@ -1,0 +1,90 @@
+"""Moving a Goal to another provider, with its whole history and its live leases."""
+
+from contextlib import closing
+
+from loopx_sqlite.client import Client
+from loopx_sqlite.contract.advice import command
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.store import Head
+from loopx_sqlite.dba.replace import replacement, switch
+from loopx_sqlite.dba.replace.replacement import Replacement
+from loopx_sqlite.dba.replace.switch import Place
+from loopx_sqlite.dba.replace.transcript import Progress, Transcript
+from loopx_sqlite.goals import selector
+from loopx_sqlite.leases import names
+
+
+def move(
+    goal: Client,
+    provider: str,
+    *,
+    tenant_id: str | None = None,
+    execute: bool = False,
+    progress: Progress | None = None,
+) -> JsonObject:
+    """Returns the plan or, with `execute`, what was done. After a crash, call it again."""
+    layout = goal.authority.layout
+    tenant = selector.tenant(provider, tenant_id)
+    goal.registry().require(goal.goal_id)
+    again = command("goal move", goal_id=goal.goal_id, to=provider, **tenant) + " --execute"
+    if not execute:
+        if pending := switch.pending(layout):
+            return replacement.report(layout, pending) | {"status": "unfinished"}
+        return _plan(goal, provider, tenant_id)[0]
+    with replacement.sole_replacer(layout):
+        finished = replacement.settle(goal.authority)
+        if finished and finished.command == again:
+            return replacement.report(layout, finished) | {"status": "resumed"}
+        plan, old, new = _plan(goal, provider, tenant_id)
+        if plan["status"] == "unchanged":
+            return plan
+        with closing(Replacement(goal.authority, again, old, new)) as incoming:
+            registered = _copy_and_switch(goal, incoming, progress)
+        done = {"status": "moved", "agents_registered": registered}
+        return plan | replacement.report(layout, incoming.switch) | done
+
+
+def _plan(goal: Client, provider: str, tenant_id: str | None) -> tuple[JsonObject, Place, Place]:
+    authority, layout = goal.authority, goal.authority.layout
+    if not authority.is_promoted():
+        raise authority.not_promoted()
+    described = goal.describe()  # Refuses a store that is damaged, retired or rolled back.
+    old = Place.of(selector.read(layout) or {})
+    new = Place(provider, None, selector.tenant(provider, tenant_id or None).get("tenant_id"))
+    stays = old.provider == provider and tenant_id in (None, old.tenant_id)
+    if provider == "postgresql" and not stays:
+        with closing(switch.on_server(layout, new, existing_only=False)) as store:
+            if store.identity() and not store.record.retired_to():
+                raise switch.name_taken(layout, new.tenant_id)
+    head = authority.store().head()
+    plan = {
+        "status": "unchanged" if stays else "planned",
+        "goal_id": goal.goal_id,
+        "from_provider": old.provider,
+        "provider": provider,
+        "tenant_id": (old if stays else new).tenant_id,
+        "cursor": str(head.cursor) if head else None,
+        "active_lease_count": described["active_lease_count"],
+    }
+    return plan, old, new
+
+
+def _copy_and_switch(goal: Client, incoming: Replacement, progress: Progress | None) -> list[str]:
+    authority, old = goal.authority, incoming.switch.old
+    shared = old.provider == "postgresql"
+    source = switch.on_server(authority.layout, old) if shared else authority.raw_store()
+    with closing(source):
+        transcript = Transcript(source, incoming.store)
+        transcript.fill(progress)
+        transcript.draw_near()
+        with incoming.writers_stopped(retire=shared):
+            if not shared:
+                authority.store().head()  # The witness has its say on the last commits too.
+            transcript.catch_up()
+            # On one host, the lease of an agent that is not registered keeps nobody out.
+            return goal.add_agents(*_holders(transcript.head)) if shared else []
+
+
+def _holders(head: Head | None) -> list[str]:
+    leases = head.projection.member("leases") if head else []
+    return names.agents([lease.get("owner") for lease in leases if lease.get("status") == "active"])

@@ -1,0 +1,1 @@
+"""What `db report` finds out about a store."""

@@ -1,0 +1,146 @@
+"""Everything that the report page shows, gathered in bounded memory from a store in any state."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+from loopx_sqlite.contract import files
+from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
+from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.projection import EMPTY, Projection
+from loopx_sqlite.contract.store import Store
+from loopx_sqlite.dba.query.fault_queries import FaultQuery, queries_that_show
+from loopx_sqlite.dba.report.timeline import Timeline
+from loopx_sqlite.dba.stats import records
+from loopx_sqlite.dba.target import Target
+from loopx_sqlite.dba.verify import Expectation, Remedy, verify
+from loopx_sqlite.sqlite import proofs
+from loopx_sqlite.sqlite.connection import Database
+from loopx_sqlite.sqlite.walk import walk
+
+SIGNATURE = "<!DOCTYPE html>\n<!-- loopx-sqlite report -->\n"
+
+_LISTED_FAULTS = 100
+_STATE_BYTES_AT_ONCE = 4 << 20
+
+
+@dataclass
+class Report:
+    target: Target
+    now: float
+    goal_id: str | None = None
+    identity: str | None = None
+    newest: int = 0
+    faults: dict[Fault, Remedy] = field(default_factory=dict)
+    """The first few. `fault_counts` counts them all, by name."""
+    fault_counts: Counter[str] = field(default_factory=Counter)
+    queries: dict[Fault, FaultQuery] = field(default_factory=dict)
+    complaints: list[str] | None = None
+    """Those of SQLite's integrity check, if it ran."""
+    damaged_windows: set[int] = field(default_factory=set)
+    proved_windows: set[int] = field(default_factory=set)
+    """Both hold the cursor at which a window starts."""
+    timeline: Timeline = field(default_factory=Timeline)
+    state: Projection = EMPTY
+    """The newest that could be proved."""
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.faults
+
+
+def gather(target: Target) -> Report:
+    store, goal = target.store, target.goal
+    report = Report(target, store.now(), goal.goal_id if goal else None)
+    sqlite_path = target.path if store.provider == "sqlite" else None
+    with suppress(StoreDamaged, StoreUnsupported):  # `verify` refuses what is not a store at all.
+        report.identity = store.identity()
+        report.goal_id = report.goal_id or getattr(store, "goal_id", None)
+
+    # The states come first, so that the audit covers every commit shown while writers go on.
+    with suppress(StoreDamaged, StoreUnsupported):
+        states = _sqlite_states(sqlite_path, report) if sqlite_path else _states(store, report)
+        for cursor, state in states:
+            report.timeline.observe(cursor, records(state.member("leases")))
+            report.state = state
+            if cursor % WINDOW == 0 or cursor == report.newest:
+                report.proved_windows.add(checkpoint_of(cursor))
+
+    verdict = verify(target)
+    report.faults, report.complaints = dict(verdict.faults[:_LISTED_FAULTS]), verdict.complaints
+    faults = [fault for fault, _ in verdict.faults]
+    report.fault_counts.update(fault.name for fault in faults)
+    report.damaged_windows = {checkpoint_of(f.cursor) for f in faults if f.cursor and f.cursor > 0}
+    if faults:  # The newest row may be a stray, or the newest commits may be lost.
+        report.newest = verdict.last or report.newest
+    is_behind = "store_rolled_back" in report.fault_counts
+    report.timeline.finish(report.newest + is_behind, report.now)
+    if sqlite_path and faults:
+        expected = Expectation.of(target)
+        listed = list(report.faults)
+        report.queries = queries_that_show(sqlite_path, listed, expected.goal_id, expected.identity)
+    return report
+
+
+def require_destination(path: str, target: Target) -> None:
+    """Only an earlier report is ever replaced."""
+    if not path.lower().endswith((".html", ".htm")):
+        reason = "does not end in .html"
+    elif os.path.lexists(path) and not _is_report(path, target):
+        reason = "exists and is not a report"
+    else:
+        return
+    raise InvalidInput(
+        "invalid_destination", f"{path} {reason}. Nothing was written. Give another name with --to."
+    )
+
+
+def save(page: str, path: str, target: Target) -> None:
+    require_destination(path, target)
+    files.replace(path, page.encode("utf-8", "backslashreplace"))
+
+
+def _is_report(path: str, target: Target) -> bool:
+    # A link to the live store must not be opened even to look: that would drop its locks.
+    if not os.path.isfile(path) or (target.path and os.path.samefile(path, target.path)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(SIGNATURE)) == SIGNATURE.encode()
+
+
+def _states(store: Store, report: Report) -> Iterator[tuple[int, Projection]]:
+    head = store.head()
+    if head is None:
+        return
+    report.newest, step = head.cursor, _step(len(head.projection.text))
+    for start in range(1, head.cursor + 1, WINDOW):
+        end = min(start + WINDOW, head.cursor + 1)
+        with suppress(StoreDamaged):
+            for first in range(start, end, step):
+                for entry, state in store.scan(first - 1, min(step, end - first)).transactions:
+                    yield entry.cursor, state
+
+
+def _sqlite_states(path: str, report: Report) -> Iterator[tuple[int, Projection]]:
+    """Not `scan`, which proves the head first, and so shows nothing if only that is damaged."""
+    with closing(Database(path)) as database:
+        with database.transaction() as tx:
+            report.newest, _ = tx.first("read_extent", start=1)
+            windows = tx.rows("examine/list_windows")
+        for start, last in windows:
+            with suppress(StoreDamaged), database.transaction() as tx:
+                step = _step(tx.first("read_extent", start=start)[1])
+                states = proofs.prove_states(tx, start, min(start + step - 1, last))
+                yield from enumerate(map(Projection, states), start)
+                # Large states come a few at a time, each walk going on from the one before.
+                for known_at in range(start + step - 1, last, step):
+                    end, known = min(known_at + step, last), states[-1]
+                    faults, states = walk(tx, known_at, end, known=known, states_from=known_at + 1)
+                    proofs.require_sound(tx, faults)
+                    yield from enumerate(map(Projection, states), known_at + 1)
+
+
+def _step(state_bytes: int) -> int:
+    return min(max(_STATE_BYTES_AT_ONCE // (state_bytes + 1), 1), WINDOW)

@@ -1,0 +1,1 @@
+"""Keeping a lease alive while work runs."""

@@ -1,0 +1,1 @@
+"""A Goal that has no store yet: its Markdown, its lease files, and its promotion."""

@@ -1,0 +1,276 @@
+"""The frame around every call on an unpromoted Goal: locks, fence, files, rules, receipt."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from loopx_sqlite.contract import files
+from loopx_sqlite.contract.advice import command
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import (
+    Busy,
+    Error,
+    GoalUnavailable,
+    OutcomeUnknown,
+    Refused,
+    StoreUnavailable,
+)
+from loopx_sqlite.goals.registry import Registry
+from loopx_sqlite.leases import rules
+from loopx_sqlite.leases.facts import Decision, Facts
+from loopx_sqlite.leases.obstacle import Obstacle
+from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.state import MODES
+from loopx_sqlite.leases.times import Clock
+from loopx_sqlite.promoted.backend import PromotedGoal, settlement
+from loopx_sqlite.results import SCHEMA_VERSION
+from loopx_sqlite.unpromoted import legacy
+from loopx_sqlite.unpromoted.lease_files import LeaseFiles, ReceiptFile
+from loopx_sqlite.unpromoted.markdown import Document
+
+_DECISION_ATTEMPTS = 3
+
+
+class FileFacts(Facts):
+    """Facts as LoopX 1.1.0 weighs them, since it may be serving the same files.
+
+    It has leases in the mode `legacy`, and they heed no wait, task class or repository.
+    """
+
+    __slots__ = ("_files", "_source")
+
+    def __init__(
+        self, source: Document | Error, leases: LeaseFiles, agents: Sequence[str], now: float
+    ) -> None:
+        self._source, self._files = source, leases
+        if isinstance(source, Document):
+            super().__init__(leases.goal_id, source.mode, source.todos, leases, agents, now)
+        else:
+            super().__init__(leases.goal_id, "legacy", _Unreadable(source), leases, agents, now)
+
+    def ineligibility(self, agent: str, todo: JsonObject | None) -> Obstacle | None:
+        if isinstance(self._source, Error):
+            return Obstacle(self._source.code, self._source.message.partition(". Nothing")[0])
+        obstacle = super().ineligibility(agent, todo)
+        return None if obstacle and obstacle.code == "todo_not_executable" else obstacle
+
+    def mode_obstacle(self, *modes: str) -> Obstacle | None:
+        return None if self.mode == "legacy" else super().mode_obstacle(*modes)
+
+    def wait(self, todo_id: str) -> Obstacle | None:
+        return None
+
+    def repository(self, todo_id: str) -> str | None:
+        return None
+
+    def lease_path(self, todo_id: str) -> str | None:
+        return self._files.path(todo_id)
+
+
+class _Unreadable(Mapping[str, JsonObject]):
+    """Todos that cannot be listed. A holder can still inspect its lease and give it up."""
+
+    def __init__(self, error: Error) -> None:
+        self._error = error
+
+    def __getitem__(self, todo_id: str) -> JsonObject:
+        raise KeyError(todo_id)
+
+    def __iter__(self) -> Iterator[str]:
+        raise self._error
+
+    def __len__(self) -> int:
+        raise self._error
+
+
+class UnpromotedGoal:
+    """A Goal whose authority is its Markdown and lease files, until a fence appears."""
+
+    def __init__(
+        self, promoted: PromotedGoal, registry: Callable[[], Registry], clock: Clock | None
+    ) -> None:
+        self.promoted = promoted
+        self._layout = promoted.authority.layout
+        self._registry = registry
+        self._clock = clock or time.time
+        self._document: Document | None = None
+
+    def read(self) -> tuple[Facts, JsonObject]:
+        """The Goal now, without a lock. Lease files are read as they are asked for."""
+        goal_id, registry = self._layout.goal_id, self._registry()
+        source, agents = self._source(registry), registry.agents(goal_id)
+        if self._is_fenced():
+            return self.promoted.read()
+        return FileFacts(source, LeaseFiles(self._layout), agents, self._clock()), {}
+
+    def change(self, request: Request) -> tuple[str, JsonObject]:
+        """Acquire, renew, transfer or release. Returns the status and the response's other keys."""
+        if self._is_fenced():
+            return self.promoted.change(request)
+        if request.transfer_claim or request.write_workspace:
+            error = self.promoted.authority.not_promoted()
+            if request.transfer_claim:
+                code = "claim_transfer_requires_canonical_authority"
+                raise Refused(code, error.message, **error.facts)
+            raise error
+        self._source(self._registry())  # Parsed now, so that the locks are held for less time.
+        leases = LeaseFiles(self._layout)
+        with legacy.lease_locks(self._layout):
+            # Promotion raises the fence under these locks, so it cannot appear while we hold them.
+            if not os.path.lexists(self._layout.fence):
+                legacy.require_no_shadow(self.promoted.authority)
+                try:
+                    return self._change(request, leases)
+                except Error as error:
+                    error.facts["lease_path"] = leases.path(request.todo_id)
+                    raise
+        return self.promoted.change(request)
+
+    def _is_fenced(self) -> bool:
+        try:
+            legacy.require_never_promoted(self._registry(), self._layout)
+        except GoalUnavailable:
+            if not os.path.lexists(self._layout.fence):  # Else it was promoted just now.
+                raise
+        return os.path.lexists(self._layout.fence)
+
+    def _change(self, request: Request, leases: LeaseFiles) -> tuple[str, JsonObject]:
+        action, path = request.action, leases.path(request.todo_id)
+        receipt = None if action == "acquire" else ReceiptFile(leases, request)
+        if receipt and (original := _replay(request, leases, receipt)):
+            return "replayed", original | {"historical": True}
+        decision = self._decide(request, leases)
+        result, changed = decision.result, decision.lease is not None
+        status = "applied" if changed else "no_change"
+        outcome = {"acquired": changed} if action == "acquire" else {}
+        outcome |= {k: result[k] for k in result if k not in ("changed", "handoff_mode", "lease")}
+        response = {"ok": True, "schema_version": SCHEMA_VERSION, "action": action, **outcome}
+        if "lease" in result:
+            response["lease"] = result["lease"]
+        repeated = not changed and "lease" in result
+        response |= {
+            "lease_path": path,
+            "handoff_mode": result["handoff_mode"],
+            "idempotent": repeated,
+            "settlement": settlement(request, "replayed" if repeated else "applied"),
+        }
+        if changed:
+            _commit(leases, path, receipt, response)
+        elif repeated:
+            files.sync_directory(leases.directory)  # The first attempt may have died before this.
+        return status, response | ({"historical": False} if receipt else {"changed": changed})
+
+    def _decide(self, request: Request, leases: LeaseFiles) -> Decision:
+        # The registry and the Markdown are edited under other locks.
+        for _ in range(_DECISION_ATTEMPTS):
+            registry = self._registry()
+            source = self._source(registry)
+            if isinstance(source, Document):
+                _require_clear(source, request, registry)
+            if request.action == "release":  # Giving a lease up needs nobody's permission.
+                return _admit(FileFacts(source, leases, [], self._clock()), request)
+            if isinstance(source, Error):
+                raise source
+            agents = registry.agents(request.goal_id)
+            decision = _admit(FileFacts(source, leases, agents, self._clock()), request)
+            if self._registry().text == registry.text and self._source(registry) is source:
+                return decision
+        raise Busy(
+            "authority_source_changed",
+            "the registry or the Markdown changed while deciding. Nothing was written. Try again.",
+        )
+
+    def _source(self, registry: Registry) -> Document | Error:
+        try:
+            document = legacy.read_markdown(registry, self._layout.goal_id, self._document)
+        except (GoalUnavailable, Refused) as error:
+            return error
+        self._document = document
+        return document
+
+
+def _admit(facts: FileFacts, request: Request) -> Decision:
+    """The rules' decision. A refusal gains the keys that LoopX 1.1.0 gives it."""
+    try:
+        return rules.decide(facts, request)
+    except Refused as error:
+        todo_id, found = request.todo_id, error.facts
+        found |= {"goal_id": request.goal_id, "todo_id": todo_id, "owner": request.owner}
+        if error.code.startswith(("todo_not_", "owner_")):
+            found |= {"effective": False, "reason": error.code}
+        elif error.code.startswith(("todo_lease_", "lease_", "idempotency_")):
+            found["lease"] = facts.leases.get(todo_id)
+        if error.code == "idempotency_key_reuse" and request.action == "acquire":
+            found["requested_write_scopes"] = list(request.write_scopes)
+            found["requested_ttl_seconds"] = request.ttl_seconds
+        for conflict in found.get("conflicts", ()):
+            if other := facts.lease(conflict["todo_id"]):
+                conflict |= {"version": other.version, "lease_epoch": other.lease_epoch}
+                conflict["lease_path"] = facts.lease_path(other.todo_id)
+        raise
+
+
+def _require_clear(document: Document, request: Request, registry: Registry) -> None:
+    details: JsonObject = {}
+    if document.mode not in MODES:
+        details = {"handoff_mode": document.mode, "supported": list(MODES)}
+        code, remedy = "invalid_handoff_mode", f"Make it one of {', '.join(MODES)}."
+        reason = f"the unknown handoff_mode {document.mode!r:.80} on line {document.mode_line}"
+    elif request.action != "release" and (lines := document.repeated.get(request.todo_id)):
+        code, remedy = legacy.UNREADABLE, "Give each its own id."
+        reason = f"Todos with the same id, {request.todo_id}, on lines {lines[0]} and {lines[1]}"
+    else:
+        return
+    path = legacy.markdown_path(registry, request.goal_id)
+    raise GoalUnavailable(code, f"{path} has {reason}. Nothing was written. {remedy}", **details)
+
+
+def _replay(request: Request, leases: LeaseFiles, receipt: ReceiptFile) -> JsonObject | None:
+    """The original response, if the lease file shows that this request was carried out."""
+    current, found = leases.get(request.todo_id), receipt.read()
+    if found is None:
+        return None
+    if found["planned_lease"] != current:
+        if found["state"] == "prepared":  # If it did land, the rules find its version stale.
+            return None
+        raise Refused(
+            "lifecycle_receipt_state_mismatch",
+            f"this {request.action} was carried out, and the lease has changed since. Nothing was "
+            "written now. See where the lease stands before sending another request:"
+            + command("task-lease inspect", goal_id=request.goal_id, todo_id=request.todo_id),
+            original_lease=found["planned_lease"],
+        )
+    replayed = {"idempotent": True, "settlement": settlement(request, "replayed")}
+    response: JsonObject = found["response"] | replayed
+    if found["state"] == "prepared":
+        files.sync_directory(leases.directory)
+        with suppress(OSError):
+            receipt.write("committed", response)
+    return response
+
+
+def _commit(
+    leases: LeaseFiles, path: str, receipt: ReceiptFile | None, response: JsonObject
+) -> None:
+    try:
+        if receipt:
+            receipt.write("prepared", response)
+    except OSError as error:
+        raise StoreUnavailable(
+            "provider_write_unavailable",
+            f"cannot write a receipt under {leases.directory}: {error.strerror}. The lease was "
+            "not changed. Check permissions and free space, then send the same request again.",
+        ) from error
+    try:
+        leases.write(path, response["lease"])
+    except OSError as error:
+        raise OutcomeUnknown(
+            "commit_outcome_unknown",
+            f"the request may or may not have been carried out: writing {path} failed "
+            f"({error.strerror}).\nResend exactly the same request to find out; it will not act "
+            "twice.",
+        ) from error
+    if receipt:
+        with suppress(OSError):  # The lease is durable, and a prepared receipt replays as well.
+            receipt.write("committed", response)

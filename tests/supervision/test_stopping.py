@@ -1,0 +1,209 @@
+"""The command is gone before the lease is, whatever happens to the store or to `run`."""
+
+import os
+import signal
+import sys
+import time
+
+import apsw
+import pytest
+
+from loopx_sqlite.leases import times
+from tests.supervision.processes import (
+    STAYS,
+    STUBBORN_FAMILY,
+    finish,
+    is_running,
+    kill,
+    state,
+    until,
+)
+
+# Adds the seconds in the file `slept` to the wall clock, and leaves the monotonic one alone.
+SLEEPY_HOST = """
+import os, time
+wall = time.time
+time.time = lambda: wall() + (os.path.getsize("slept") if os.path.exists("slept") else 0)
+"""
+# The first renewal is committed, and then the store's answer and its receipt both go missing.
+LOST_RESPONSE = """
+from loopx_sqlite import OutcomeUnknown, StoreUnavailable
+from loopx_sqlite.sqlite.store import SqliteStore as Store
+commit, receipt, faults = Store.commit, Store.receipt, ["receipt", "commit"]
+def lossy_commit(store, request):
+    outcome = commit(store, request)
+    if request.operation_id.startswith("lease-renew") and faults == ["receipt", "commit"]:
+        raise OutcomeUnknown("commit_outcome_unknown", faults.pop())
+    return outcome
+def lossy_receipt(store, operation_id):
+    if faults == ["receipt"]:
+        raise StoreUnavailable("provider_read_unavailable", faults.pop())
+    entry = receipt(store, operation_id)
+    if entry and not faults and operation_id.startswith("lease-renew"):
+        open("replayed", "w").close()
+    return entry
+Store.commit, Store.receipt = lossy_commit, lossy_receipt
+"""
+ANNOUNCE_RENEWALS = """
+from loopx_sqlite import Goal
+renew = Goal.renew
+Goal.renew = lambda *a, **k: open("renewing", "w").close() or renew(*a, **k)
+"""
+FREQUENT_LOOKS = "from loopx_sqlite.leases import hold; hold._LOOK_SECONDS = 0.05\n"
+SHORT_EXIT_WAIT = "hold._STALLED_WAIT_SECONDS = 0.1"
+SHORT_BUSY_WAIT = """
+from loopx_sqlite.sqlite import connection
+connection.BUSY_SECONDS = 0
+"""
+
+
+def leave_seconds(runs, seconds):
+    """Shorten the lease, as if most of it had gone. Its TTL of 600 s keeps the margins wide."""
+    runs.project.edit_lease(expires_at=times.stamp(time.time() + seconds))
+
+
+def start(runs, command, *options, prelude=""):
+    options = ("--ttl-seconds", 600, "--idempotency-key", "execution-a", *options)
+    run = runs.start(command, *options, prelude=FREQUENT_LOOKS + prelude)
+    runs.pid("leader")
+    return run
+
+
+def family(runs):
+    return [runs.pid("leader"), runs.pid("child")]
+
+
+def await_end(pids):
+    until(lambda: not any(map(is_running, pids)))
+
+
+def test_a_lost_lease_stops_the_whole_group(runs):
+    run = start(runs, STUBBORN_FAMILY, "--grace-seconds", 0.1)
+    runs.project.edit_todo(excluded_agents=["agent-a"])
+    status, stdout, stderr = finish(run)
+    assert (status, stdout) == (75, "")
+    assert "owner_excluded_from_todo" in stderr
+    assert not any(map(is_running, family(runs)))
+
+
+def test_a_renewal_that_hangs_on_a_lock_does_not_delay_the_stop(runs):
+    script = "trap 'echo term >> signals' TERM; echo $$ > leader; while :; do sleep 0.02; done"
+    run = start(runs, script, "--grace-seconds", 0.5, prelude=SHORT_EXIT_WAIT)
+    with runs.goal.authority.lock:
+        leave_seconds(runs, 8)
+        await_end([runs.pid("leader")])
+        assert runs.inspect().active
+        status, _, stderr = finish(run)
+
+    assert status == 75
+    assert "lease_not_renewed" in stderr
+    assert "the store is busy" in stderr
+    assert (runs.directory / "signals").read_text() == "term\n"
+
+
+def test_a_stopped_run_cannot_keep_its_command_alive_past_a_sleep(runs):
+    run = start(runs, STUBBORN_FAMILY, prelude=SLEEPY_HOST)
+    run.send_signal(signal.SIGSTOP)
+    until(lambda: state(run.pid) == "T")
+    (runs.directory / "slept").write_bytes(bytes(596))
+    await_end(family(runs))
+
+    run.send_signal(signal.SIGCONT)
+    status, _, stderr = finish(run)
+    assert status == 75
+    assert "lease_not_renewed" in stderr
+    assert runs.inspect().lease.version == 1
+
+
+def test_a_stopped_run_loses_its_command_before_the_expiry(runs):
+    options = ("--ttl-seconds", 3, "--grace-seconds", 0)
+    beat = """
+import os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+with open("beats", "w", buffering=1) as beats:
+    os.kill(os.getppid(), signal.SIGSTOP)
+    print(os.getpid(), file=open("leader", "w"), flush=True)
+    while True:
+        print(time.time(), file=beats)
+        time.sleep(0.02)
+"""
+    runs.start([sys.executable, "-c", beat], *options)
+    await_end([runs.pid("leader")])
+    last_beat = float((runs.directory / "beats").read_text().split()[-1])
+    assert last_beat < runs.inspect().lease.expiry
+
+
+def test_killing_runs_whole_group_stops_the_command_and_then_releases(runs):
+    run = start(runs, STUBBORN_FAMILY, "--grace-seconds", 0.1)
+    os.killpg(run.pid, signal.SIGKILL)
+    until(lambda: runs.inspect().status == "released")
+    assert not any(map(is_running, family(runs)))
+    assert finish(run) == (-9, "", "")
+
+
+@pytest.mark.parametrize("step", ["guardian.Guardian.guard_until", "child.Child.start"])
+def test_a_run_killed_just_before_the_start_never_starts_the_command(runs, step):
+    prelude = f"""
+import os
+from loopx_sqlite.supervision import child, guardian
+{step} = lambda *_: os.kill(os.getpid(), 9)
+"""
+    assert runs.run("touch ran", prelude=prelude) == (-9, "", "")
+    assert not (runs.directory / "ran").exists()
+    assert runs.actions() == ["acquire", "release"]
+
+
+def test_a_command_is_not_left_running_without_its_guardian(runs):
+    run = start(runs, STAYS)
+    kill(runs.guardian(run))
+    status, _, stderr = finish(run)
+    assert status == 75
+    assert "guardian_lost" in stderr
+    assert runs.inspect().status == "released"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can choose a pipe's signal")
+def test_the_kernel_kills_the_command_if_run_and_its_guardian_both_die(runs):
+    run = start(runs, STUBBORN_FAMILY)
+    guardian = runs.guardian(run)
+    run.send_signal(signal.SIGSTOP)
+    kill(guardian)
+    run.kill()
+    await_end(family(runs))
+
+
+def test_a_renewal_whose_response_is_lost_steps_the_version_once(runs):
+    run = start(runs, "echo $$ > leader; read line", prelude=LOST_RESPONSE)
+    leave_seconds(runs, 300)
+    until((runs.directory / "replayed").exists)
+    assert finish(run, "\n").status == 0
+    assert runs.actions() == ["acquire", "renew", "release"]
+    assert runs.inspect().lease.version == 2
+
+
+def test_a_release_that_races_a_renewal_in_flight_stays_released(runs):
+    run = start(runs, "echo $$ > leader; read line", prelude=ANNOUNCE_RENEWALS)
+    with runs.goal.authority.lock:
+        leave_seconds(runs, 300)
+        until((runs.directory / "renewing").exists)
+        run.stdin.write("\n")
+        run.stdin.flush()
+        await_end([runs.pid("leader")])
+    assert finish(run) == (0, "", "")
+    assert runs.actions() == ["acquire", "renew", "release"]
+    assert runs.inspect().status == "released"
+
+
+def test_a_busy_store_is_reported_as_busy_and_the_lease_is_kept(runs):
+    run = start(runs, "echo $$ > leader; read line", prelude=SHORT_BUSY_WAIT)
+    with runs.goal.authority.lock:
+        leave_seconds(runs, 300)
+        writer = apsw.Connection(runs.project.store_path)
+        writer.execute("BEGIN IMMEDIATE")
+    warning = run.stderr.readline()
+    writer.close()
+    until(lambda: runs.inspect().lease.version == 2)
+
+    assert "still holding todo_work" in warning
+    assert "locked for the whole wait" in warning
+    assert finish(run, "\n") == (0, "", "")

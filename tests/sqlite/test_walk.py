@@ -201,7 +201,7 @@ def test_a_sound_store_with_nul_in_a_key_is_unsupported_not_damaged():
 
 @pytest.mark.parametrize("cursor", [2, 9, 20])
 @pytest.mark.parametrize("column", ["state_digest", "commit_digest"])
-def test_a_digest_that_the_second_core_works_out_is_compared_like_any_other(column, cursor):
+def test_both_digests_of_a_large_state_are_compared(column, cursor):
     states = [{"a": index, "large": "x" * 300_000} for index in range(22)]
     with store_of(states) as store:
         assert texts(store) == [canonical.encode(state) for state in states]

@@ -1,11 +1,9 @@
 -- Does the head's projection hash to its digest, and reproduce the newest commit's digest?
 -- Returns a row if it does not. Needs sha256(part, ...). Run check_head.sql first.
--- The leading NULL lets sha256 answer with a ticket, as in step 9 of verify_window.sql.
 WITH hashed AS MATERIALIZED (
     SELECT
         head.cursor, head.state_digest, commit_digest,
         sha256(
-            NULL,
             CAST(concat('{"events":', events, ',"expected_provider_revision":',
                         json_quote(iif(head.cursor > 1, store_identity || ':' || (head.cursor - 1))),
                         ',"next_projection":') AS BLOB),
@@ -13,7 +11,7 @@ WITH hashed AS MATERIALIZED (
             CAST(concat(',"operation_id":', json_quote(CAST(operation_id AS TEXT)),
                         ',"receipts":', receipts, '}') AS BLOB)
         ) AS of_commit,
-        sha256(NULL, CAST(projection AS BLOB)) AS of_state
+        sha256(CAST(projection AS BLOB)) AS of_state
     FROM head
     CROSS JOIN commits ON commits.cursor = head.cursor
     CROSS JOIN metadata
@@ -21,12 +19,9 @@ WITH hashed AS MATERIALIZED (
 verdicts AS (
     SELECT
         cursor,
-        iif(typeof(of_commit) = 'integer', sha256(of_commit), of_commit)
-            IS commit_digest AS commit_digest_holds,
-        iif(typeof(of_state) = 'integer', sha256(of_state), of_state)
-            IS state_digest AS state_digest_holds
+        of_commit IS commit_digest AS commit_digest_holds,
+        of_state IS state_digest AS state_digest_holds
     FROM hashed
-    LIMIT -1 OFFSET 0  -- So that each ticket is handed in once.
 )
 SELECT
     cursor,

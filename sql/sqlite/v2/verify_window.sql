@@ -224,13 +224,11 @@ states AS (
     LIMIT -1 OFFSET 0
 ),
 
--- 9. Both digests of each commit, recomputed. The leading NULL adds nothing to a message, but lets
---    sha256 answer with a ticket number, and hash on another core while the next state is joined.
+-- 9. Both digests of each commit, recomputed.
 hashed AS MATERIALIZED (
     SELECT
         cursor, state_digest, commit_digest,
         sha256(
-            NULL,
             CAST(concat('{"events":', events, ',"expected_provider_revision":',
                         json_quote(iif(cursor > 1, (SELECT store_identity FROM metadata)
                                                    || ':' || (cursor - 1))),
@@ -239,25 +237,22 @@ hashed AS MATERIALIZED (
             CAST(concat(',"operation_id":', json_quote(CAST(operation_id AS TEXT)),
                         ',"receipts":', receipts, '}') AS BLOB)
         ) AS of_commit,
-        sha256(NULL, opening, rest) AS of_state,
+        sha256(opening, rest) AS of_state,
         opening IS NULL AS does_not_apply,
         iif(cursor >= :states_from, opening) AS opening
     FROM states CROSS JOIN untouched
 ),
 
--- 10. Each digest against the stored one. sha256(ticket) is the digest that the ticket stands for.
+-- 10. Each digest against the stored one.
 verdicts AS (
     SELECT
         cursor,
         cursor IN (SELECT cursor FROM operations WHERE is_malformed) AS is_malformed,
         does_not_apply,
-        iif(typeof(of_commit) = 'integer', sha256(of_commit), of_commit)
-            IS commit_digest AS commit_digest_holds,
-        iif(typeof(of_state) = 'integer', sha256(of_state), of_state)
-            IS state_digest AS state_digest_holds,
+        of_commit IS commit_digest AS commit_digest_holds,
+        of_state IS state_digest AS state_digest_holds,
         opening
     FROM hashed
-    LIMIT -1 OFFSET 0  -- So that each ticket is handed in once.
 )
 
 SELECT

@@ -2,18 +2,19 @@
 
 import click
 
+from loopx_sqlite import providers
 from loopx_sqlite.cli.base import Command, execute_option, format_option, goal_id_option
 from loopx_sqlite.cli.db.outcome import respond_with
 from loopx_sqlite.cli.db.progress import progress_line
 from loopx_sqlite.cli.opening import open_goal
+from loopx_sqlite.cli.provider_choice import GoalProviderChoice
 from loopx_sqlite.dba.replace.move import move
-from loopx_sqlite.goals.selector import PROVIDERS
 
 
 @click.command("move", cls=Command)
 @goal_id_option
 @click.option(
-    "--to", "provider", type=click.Choice(PROVIDERS), required=True, help="The new provider."
+    "--to", "provider", type=GoalProviderChoice(), required=True, help="The new provider."
 )
 @click.option("--tenant-id", help="Whose Goal it is to be on PostgreSQL.  [default: default]")
 @execute_option
@@ -31,8 +32,9 @@ def move_command(goal_id: str, provider: str, tenant_id: str | None, execute: bo
     with open_goal(goal_id) as goal, progress_line("commits") as progress:
         done = move(goal, provider, tenant_id=tenant_id, execute=execute, progress=progress)
     notes = []
-    if done["status"] != "unchanged" and done.get("from_provider") == "postgresql":
-        notes.append("After this move, other hosts can no longer use the Goal's old store.")
-    if done["status"] != "unchanged" and provider == "postgresql":
-        notes.append("LoopX itself cannot use a Goal while it is on PostgreSQL.")
+    if done["status"] != "unchanged":
+        if "from_provider" in done and providers.get(done["from_provider"]).is_shared:
+            notes.append("After this move, other hosts can no longer use the Goal's old store.")
+        if (new := providers.get(provider)).is_shared:
+            notes.append(f"LoopX itself cannot use a Goal while it is on {new.title}.")
     respond_with("Move", done, *notes)

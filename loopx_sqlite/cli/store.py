@@ -1,6 +1,5 @@
 """`store`: the calls of the store contract, with JSON in and out."""
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -8,13 +7,17 @@ from typing import Any
 
 import click
 
+from loopx_sqlite import providers
 from loopx_sqlite.cli.base import Command, echo_bytes, format_option, goal_id_option
 from loopx_sqlite.contract import wire
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidInput
+from loopx_sqlite.contract.provider import DEFAULT_TENANT, Address
 from loopx_sqlite.contract.store import IDENTIFIER_RULE, Store, is_identifier
 
 _Callback = Callable[..., None]
+_SHARED = [provider for provider in map(providers.get, providers.NAMES) if provider.is_shared]
+_SHARED_NAMES = " or ".join(provider.name for provider in _SHARED)
 
 
 class _StoreCommand(Command):
@@ -27,12 +30,13 @@ def _store_command(name: str) -> Callable[[_Callback], click.Command]:
         click.option(
             "--provider",
             required=True,
-            type=click.Choice(["sqlite", "file", "postgresql"]),
-            help="The kind of store. For postgresql, set LOOPX_POSTGRES_DSN.",
+            type=click.Choice(providers.NAMES),
+            help="The kind of store."
+            + "".join(f" For {p.name}, set {p.settings}." for p in _SHARED),
         ),
         click.option("--directory", type=click.Path(), help="Where a SQLite or File store lives."),
         goal_id_option,
-        click.option("--tenant-id", help="The tenant, on PostgreSQL.  [default: default]"),
+        click.option("--tenant-id", help=f"The tenant, on {_SHARED_NAMES}.  [default: default]"),
         click.option("--store-identity", help="Refuse a store with any other identity."),
         click.option("--existing-only", is_flag=True, help="Refuse a store that is missing."),
         format_option,
@@ -120,27 +124,17 @@ def _open(
     existing_only: bool,
 ) -> "closing[Store]":
     _require_identifier("--goal-id", goal_id)
-    admission: dict[str, Any] = {"identity": store_identity, "existing_only": existing_only}
-    if provider == "postgresql":
-        if directory is not None:
-            raise click.UsageError("A PostgreSQL store has no --directory. Set LOOPX_POSTGRES_DSN.")
-        tenant_id = "default" if tenant_id is None else tenant_id
-        _require_identifier("--tenant-id", tenant_id)
-        from loopx_sqlite.postgresql.store import PostgresStore
-
-        dsn = os.environ.get("LOOPX_POSTGRES_DSN", "")
-        return closing(PostgresStore(dsn, goal_id, tenant_id=tenant_id, **admission))
-    if not directory:
+    kind = providers.get(provider)
+    if kind.is_shared and directory is not None:
+        raise click.UsageError(f"A {kind.title} store has no --directory. Set {kind.settings}.")
+    if not kind.is_shared and not directory:
         raise click.UsageError(f"--provider {provider} needs --directory.")
     if tenant_id is not None:
-        raise click.UsageError("Only --provider postgresql has tenants.")
-    if provider == "file":
-        from file_provider import store as file
-
-        return closing(file.FileStore(file.store_path(directory, goal_id), goal_id, **admission))
-    from loopx_sqlite.sqlite import store as sqlite
-
-    return closing(sqlite.SqliteStore(sqlite.store_path(directory, goal_id), goal_id, **admission))
+        if not kind.is_shared:
+            raise click.UsageError(f"Only --provider {_SHARED_NAMES} has tenants.")
+        _require_identifier("--tenant-id", tenant_id)
+    address = Address(goal_id, directory or "", tenant_id or DEFAULT_TENANT, store_identity)
+    return closing(kind.open(address, existing_only=existing_only))
 
 
 def _require_identifier(option: str, value: str) -> None:

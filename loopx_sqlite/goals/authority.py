@@ -18,12 +18,10 @@ class _Selection:
     """A selector's bytes, and the store that they led to."""
 
     def __init__(self, layout: Layout, text: bytes | None) -> None:
-        chosen = {} if text is None else selector.parse(layout, text)
         self.text = text
-        self.identity: str | None = chosen.get("store_identity")
-        self.store, self.path = selector.provider_store(
-            layout, chosen.get("provider", "file"), self.identity, chosen.get("tenant_id", "")
-        )
+        self.place = selector.Place.of(None if text is None else selector.parse(layout, text))
+        self.store = layout.open_store(*self.place)
+        self.path = layout.store_path(self.place.provider)
         self.opened = False
 
 
@@ -107,7 +105,7 @@ class Authority:
     def store(self) -> Store:
         """The selected store, behind its witness. It stays open until `close`."""
         selection = self._open()
-        identity = selection.identity or selection.store.identity()
+        identity = selection.place.identity or selection.store.identity()
         if identity is None:
             return selection.store
         return WitnessedStore(selection.store, self.layout.witness(identity))
@@ -126,7 +124,7 @@ class Authority:
 
     def is_shared(self) -> bool:
         """Whether other hosts, with registries and locks of their own, use the selected store."""
-        return (self._selection or self._select()).path is None
+        return (self._selection or self._select()).place.is_shared
 
     def selected(self) -> bytes | None:
         """The selector's bytes, if they can be read: for telling whether a call met a switch."""
@@ -167,12 +165,12 @@ class Authority:
             self.close()
             selection = self._selection = _Selection(self.layout, text)
         if text is None:
-            selector.require_no_sqlite_store(self.layout)
+            selector.require_no_other_store(self.layout)
         return selection
 
     def _open(self) -> _Selection:
         selection = self._select()
-        if selection.identity:
+        if selection.place.identity:
             if selection.path:
                 selector.require_file(self.layout, selection.path)
             if not selection.opened:

@@ -1,18 +1,19 @@
 """Where one Goal's files lie under a runtime root."""
 
+import os
 from hashlib import sha256
-from os import PathLike, fspath
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.provider import DEFAULT_TENANT, Address
+from loopx_sqlite.contract.store import Store
 
 MAINTENANCE_WAIT_SECONDS = 30
 
 
 class Layout:
-    """Paths only; nothing here touches the disk."""
-
-    def __init__(self, root: str | PathLike[str], goal_id: str) -> None:
-        self.root = root = fspath(root)
+    def __init__(self, root: str | os.PathLike[str], goal_id: str) -> None:
+        self.root = root = os.fspath(root)
         self.goal_id = goal_id
         digest = sha256(goal_id.encode()).hexdigest()
         self.short_digest = short = digest[:16]
@@ -22,11 +23,35 @@ class Layout:
         self.management_directory = f"{transition}/shadow-management-{short}"
         self.management_state = f"{self.management_directory}/state.json"
         self.selector = f"{root}/authority/provider-{digest}.json"
-        self.sqlite_store = f"{self.store_directory('sqlite')}/authority-{digest}.sqlite"
         self.legacy_leases = f"{root}/goals/{goal_id}/task-leases"
 
     def store_directory(self, provider: str) -> str:
         return f"{self.root}/authority/{provider}-v0"
+
+    def address(
+        self, provider: str, identity: str | None = None, tenant_id: str | None = None
+    ) -> Address:
+        directory = self.store_directory(provider)
+        return Address(self.goal_id, directory, tenant_id or DEFAULT_TENANT, identity)
+
+    def open_store(
+        self, provider: str, identity: str | None = None, tenant_id: str | None = None
+    ) -> Store:
+        """Does no I/O. Given an `identity`, the store must exist already and be that one."""
+        address = self.address(provider, identity, tenant_id)
+        return providers.get(provider).open(address, existing_only=bool(identity))
+
+    def store_path(self, provider: str) -> str | None:
+        return providers.get(provider).path(self.address(provider))
+
+    def local_stores(self) -> dict[str, str]:
+        """The Goal's store files that are on disk, selected or not, by provider."""
+        paths = {name: self.store_path(name) for name in providers.goal_names(shared=False)}
+        return {name: path for name, path in paths.items() if path and os.path.lexists(path)}
+
+    @property
+    def sqlite_store(self) -> str:
+        return self.store_path("sqlite") or ""
 
     def witness(self, store_identity: str) -> str:
         name = f"witness-{self.short_digest}-{store_identity.replace(':', '-')}"

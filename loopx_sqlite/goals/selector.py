@@ -1,9 +1,10 @@
-"""The selector, which names a Goal's provider and store, and the one map from it to a `Store`."""
+"""The selector, which names a Goal's provider and store."""
 
 import json
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import join_command, restore_command
 from loopx_sqlite.contract.canonical import JsonObject
@@ -16,6 +17,7 @@ from loopx_sqlite.contract.errors import (
     StoreDamaged,
     StoreUnsupported,
 )
+from loopx_sqlite.contract.provider import DEFAULT_TENANT
 from loopx_sqlite.contract.store import Store, is_identifier, is_store_identity
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.leases.names import invalid
@@ -25,7 +27,6 @@ MISSING = "local_authority_selector_missing"
 STORE_MISSING = "local_authority_provider_missing"
 MISMATCH = "local_authority_provider_identity_mismatch"
 UNAVAILABLE = "local_authority_provider_unavailable"
-DEFAULT_TENANT = "default"
 REPLACING = "loopx_sqlite_authority_replacement_v1"
 """The `schema_version` of what stands in for the selector while a move or a restore switches."""
 UNFINISHED = "authority_replacement_unfinished"
@@ -33,6 +34,28 @@ UNFINISHED = "authority_replacement_unfinished"
 _SCHEMA_VERSION = "loopx_local_authority_provider_v0"
 _KEYS = {"schema_version", "provider", "goal_id", "store_identity"}
 _PUNCTUATION = str.maketrans("", "", "_.-")
+
+
+class Place(NamedTuple):
+    """What a selector says."""
+
+    provider: str
+    identity: str | None = None
+    tenant_id: str | None = None
+
+    @classmethod
+    def of(cls, chosen: JsonObject | None) -> "Place":
+        if not chosen:
+            return cls(providers.WITHOUT_SELECTOR)
+        return cls(chosen["provider"], chosen["store_identity"], chosen.get("tenant_id"))
+
+    @property
+    def is_shared(self) -> bool:
+        return providers.get(self.provider).is_shared
+
+
+def place(layout: Layout) -> Place:
+    return Place.of(read(layout))
 
 
 def read(layout: Layout) -> JsonObject | None:
@@ -79,27 +102,7 @@ def write(layout: Layout, provider: str, store_identity: str, **fields: str) -> 
 def provider_store(
     layout: Layout, provider: str, identity: str | None = None, tenant_id: str = DEFAULT_TENANT
 ) -> tuple[Store, str | None]:
-    """The Goal's store on `provider`, and its file if it is one. Does no I/O.
-
-    Given an `identity`, it must exist already and be that store; otherwise a commit creates it.
-    """
-    goal_id, directory, exists = layout.goal_id, layout.store_directory(provider), bool(identity)
-    if provider == "sqlite":
-        from loopx_sqlite.sqlite.store import SqliteStore
-
-        path = layout.sqlite_store
-        return SqliteStore(path, goal_id, identity=identity, existing_only=exists), path
-    if provider == "file":
-        from file_provider.store import FileStore, store_path
-
-        path = store_path(directory, goal_id)
-        return FileStore(path, goal_id, identity=identity, existing_only=exists), path
-    from loopx_sqlite.postgresql.store import PostgresStore
-
-    store = PostgresStore(
-        dsn(), goal_id, tenant_id=tenant_id, identity=identity, existing_only=exists
-    )
-    return store, None
+    return layout.open_store(provider, identity, tenant_id), layout.store_path(provider)
 
 
 def dsn() -> str:
@@ -109,11 +112,10 @@ def dsn() -> str:
 
 def tenant(provider: str, tenant_id: str | None) -> dict[str, str]:
     """What a selector of `provider` says of its tenant."""
-    if provider not in PROVIDERS:
-        raise invalid("invalid_provider", "provider", provider, "sqlite, file or postgresql")
-    if provider != "postgresql":
+    if not providers.for_goal(provider).is_shared:
         if tenant_id is not None:
-            raise invalid("invalid_tenant_id", "tenant id", tenant_id, "one only for postgresql")
+            rule = f"one only for {' or '.join(providers.goal_names(shared=True))}"
+            raise invalid("invalid_tenant_id", "tenant id", tenant_id, rule)
         return {}
     name = DEFAULT_TENANT if tenant_id is None else tenant_id
     # Without : = or @, a connection string given here by mistake is neither stored nor echoed.
@@ -126,10 +128,10 @@ def tenant(provider: str, tenant_id: str | None) -> dict[str, str]:
     return {"tenant_id": name}
 
 
-def require_no_sqlite_store(layout: Layout) -> None:
-    """A lost selector must not quietly hand the Goal to the File provider."""
-    if os.path.exists(layout.sqlite_store):
-        raise _unusable(layout, "missing", f"is missing, though {layout.sqlite_store} exists")
+def require_no_other_store(layout: Layout) -> None:
+    """A lost selector must not quietly hand the Goal to the provider that needs none."""
+    if path := _store_needing_selector(layout):
+        raise _unusable(layout, "missing", f"is missing, though {path} exists")
 
 
 def require_file(layout: Layout, path: str) -> None:
@@ -159,7 +161,7 @@ def require_identity(layout: Layout, store: Store) -> None:
         store.identity()
     except Error as error:
         store.close()
-        if error.code == MISMATCH and store.provider != "postgresql":
+        if error.code == MISMATCH and not providers.get(store.provider).is_shared:
             raise StoreUnsupported(error.message + _last_resort(layout), MISMATCH) from error
         if error.code in (MISMATCH, UNAVAILABLE, "store_retired") or isinstance(error, Busy):
             raise
@@ -177,15 +179,22 @@ def require_identity(layout: Layout, store: Store) -> None:
 
 
 def _is_selector(selector: Any, goal_id: str) -> bool:
-    if not isinstance(selector, dict) or (provider := selector.get("provider")) not in PROVIDERS:
+    if not isinstance(selector, dict) or selector.get("provider") not in providers.NAMES:
         return False
+    provider = providers.get(selector["provider"])
     return (
-        selector.keys() == (_KEYS | {"tenant_id"} if provider == "postgresql" else _KEYS)
+        not provider.goal_refusal
+        and selector.keys() == (_KEYS | {"tenant_id"} if provider.is_shared else _KEYS)
         and selector["schema_version"] == _SCHEMA_VERSION
         and selector["goal_id"] == goal_id
-        and is_store_identity(str(selector["store_identity"]), provider)
-        and (provider != "postgresql" or is_identifier(selector["tenant_id"]))
+        and is_store_identity(str(selector["store_identity"]), provider.name)
+        and (not provider.is_shared or is_identifier(selector["tenant_id"]))
     )
+
+
+def _store_needing_selector(layout: Layout) -> str | None:
+    found = layout.local_stores().items()
+    return next((path for name, path in found if name != providers.WITHOUT_SELECTOR), None)
 
 
 def _last_resort(layout: Layout) -> str:
@@ -195,7 +204,7 @@ def _last_resort(layout: Layout) -> str:
 
 
 def _unusable(layout: Layout, kind: str, reason: str) -> GoalUnavailable:
-    if os.path.exists(layout.sqlite_store):
+    if _store_needing_selector(layout):
         rejoin = ""
     else:
         rejoin = "\nOr, if the Goal is on PostgreSQL:" + join_command(layout.goal_id, "TENANT")

@@ -18,6 +18,7 @@ from file_provider.store import store_path
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidJson, Refused, StoreUnsupported
+from loopx_sqlite.contract.provider import DEFAULT_TENANT
 from loopx_sqlite.dba.set_aside import empty_wal, set_aside
 from loopx_sqlite.goals import fence, selector, witness
 from loopx_sqlite.goals.layout import Layout
@@ -81,7 +82,7 @@ def on_server(layout: Layout, place: Place, *, existing_only: bool = True) -> "P
     return PostgresStore(
         selector.dsn(),
         layout.goal_id,
-        tenant_id=place.tenant_id or selector.DEFAULT_TENANT,
+        tenant_id=place.tenant_id or DEFAULT_TENANT,
         identity=place.identity,
         existing_only=existing_only,
         read_retired=True,

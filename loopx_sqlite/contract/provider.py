@@ -1,0 +1,43 @@
+"""The provider contract: what the rest of the program may ask about one kind of store."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from loopx_sqlite.contract.store import Store
+
+DEFAULT_TENANT = "default"
+
+
+class Address(NamedTuple):
+    """Which store is meant. A local provider ignores the tenant, and a shared one the directory."""
+
+    goal_id: str
+    directory: str = ""
+    tenant_id: str = DEFAULT_TENANT
+    identity: str | None = None
+    """If given, a store with any other identity is refused."""
+
+
+class Provider(ABC):
+    """One kind of store. Its module is loaded just to ask these things, so it imports little."""
+
+    name: str
+    """As in `--provider`, in a selector, and at the start of a store's identity."""
+    title: str
+    """As in a sentence."""
+    is_shared = False
+    """Whether its stores are on a server, under tenants, rather than in this host's files."""
+    settings = ""
+    """The environment variables that say how to reach that server."""
+    goal_refusal = ""
+    """If no Goal may select it, the sentences that say why. It then serves `store` alone."""
+    exists_when_empty = True
+    """Whether a store that has no commit yet can be told from a lost one."""
+
+    @abstractmethod
+    def open(self, address: Address, *, existing_only: bool = False) -> Store:
+        """Does no I/O. Unless `existing_only`, `create` or a commit makes a missing store."""
+
+    def path(self, address: Address) -> str | None:
+        """The store's file, whether or not it is there. None on a server."""
+        return None

@@ -1,4 +1,4 @@
-"""A hash chain of commits, walked and proved in Python. File and PostgreSQL stores hold one.
+"""A hash chain of commits, walked and proved in Python. Every store but SQLite holds one.
 
 A commit's seal is the SHA-256 of its whole transaction, projection included, and of what sealed
 the commit before it. Only checkpoints store a projection, so a proof rebuilds the others.
@@ -32,7 +32,7 @@ class Link(NamedTuple):
     events: list[JsonObject]
     receipts: list[JsonObject]
     change: JsonObject | list[JsonObject]
-    """The projection at a checkpoint; elsewhere the operations of the delta."""
+    """The projection, which a checkpoint must store; or else the operations of the delta."""
     previous: str | None
     """What ties it to the commit before."""
     seal: str
@@ -42,11 +42,23 @@ class Link(NamedTuple):
 class Chain:
     """Proved links, consecutive from a checkpoint. It never changes, so threads may share it."""
 
-    def __init__(self, store: str, place: str, goal_id: str, identity: str) -> None:
-        """`store` and `place` say where the links are kept, for faults."""
+    def __init__(
+        self,
+        store: str,
+        place: str,
+        goal_id: str,
+        identity: str,
+        store_members: Callable[[int], bytes] | None = None,
+    ) -> None:
+        """`store` and `place` say where the links are kept, for faults.
+
+        `store_members(cursor)` spells what a seal covers in place of `"store_identity":...` alone.
+        """
         self.store, self.place, self.goal_id, self.identity = store, place, goal_id, identity
         self.links: list[Link] = []
-        self._owner = canonical.encode(goal_id), canonical.encode(identity)
+        self._goal_text = canonical.encode(goal_id)
+        identity_member = b'"store_identity":%b' % canonical.encode(identity)
+        self._store_members = store_members or (lambda cursor: identity_member)
         self._states: dict[int, _State] = {}  # At each checkpoint and at the newest link.
         self._spell: _Spell = canonical.spell_quickly
         self._newest: Projection | None = None
@@ -59,7 +71,7 @@ class Chain:
 
     def extended(self, links: Sequence[Link], newest: Projection | None = None) -> "Chain":
         """This chain and then `links`, proved. `newest` is kept if it is the last one's state."""
-        chain = Chain(self.store, self.place, self.goal_id, self.identity)
+        chain = Chain(self.store, self.place, self.goal_id, self.identity, self._store_members)
         chain.links = [*self.links, *links]
         # orjson alone spells nearly all JSON canonically, and a seal that matches shows that it
         # did. A mismatch may be its spelling, so only the exact encoder can call that damage.
@@ -85,7 +97,10 @@ class Chain:
         state = _State({}, {})
         for cursor in range(deltas.checkpoint_of(first), last + 1):
             change = self.link(cursor).change
-            state = self._states[cursor] if isinstance(change, dict) else state.after(change)
+            if isinstance(change, dict):
+                state = self._states.get(cursor) or _State(change, {})
+            else:
+                state = state.after(change)
             if cursor >= first:
                 yield state.projection(self._spell)
 
@@ -168,11 +183,10 @@ class Chain:
         return [opening, *state.parts(spell), b',"receipts":%b}}' % spell(link.receipts)]
 
     def _opening(self, cursor: int, previous: bytes, events: bytes, operation_id: bytes) -> bytes:
-        goal_id, identity = self._owner
         return (
-            b'{"goal_id":%b,"previous_provider_revision":%b,"store_identity":%b,'
+            b'{"goal_id":%b,"previous_provider_revision":%b,%b,'
             b'"transaction":{"cursor":"%d","events":%b,"operation_id":%b,"projection":'
-        ) % (goal_id, previous, identity, cursor, events, operation_id)
+        ) % (self._goal_text, previous, self._store_members(cursor), cursor, events, operation_id)
 
 
 def change_text(cursor: int, before: Projection, after: Projection) -> bytes:

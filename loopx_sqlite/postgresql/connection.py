@@ -51,10 +51,13 @@ _DEFAULTS = {
     "application_name": "loopx-sqlite",
     "target_session_attrs": "read-write",  # A standby's head may be stale.
 }
+# Each of these returns every character that it accepts. EUC_JP, for one, turns U+00A6 into U+FFE4.
+_LOSSLESS_ENCODINGS = ("UTF8", "SQL_ASCII", "LATIN", "ISO_8859_", "WIN", "KOI8", "EUC_CN", "EUC_KR")
 _CONNECT_FAILURES = {
     "authentication failed": "the server rejected the user or password",
     "no password supplied": "the server wants a password",
     "pg_hba.conf": "the server's pg_hba.conf does not admit this client",
+    "conversion between": "the database's encoding cannot be converted to UTF8",
     "does not exist": "the database or the role does not exist",
     "too many": "the server has no connection to spare",
     "slots are reserved": "the server has no connection to spare",
@@ -170,6 +173,7 @@ class Server:
             )
         waits = {"lock_wait": LOCK_WAIT_SECONDS, "statement_wait": STATEMENT_WAIT_SECONDS}
         try:
+            _require_lossless_encoding(connection)
             self._run(connection, "connect", {k: f"{s * 1000:.0f}ms" for k, s in waits.items()})
         except BaseException:
             connection.close()
@@ -223,6 +227,17 @@ class Server:
         return StoreUnavailable(
             "provider_transaction_failed",
             f"PostgreSQL refused a statement on {self.store}: {said} Correct that and try again.",
+        )
+
+
+def _require_lossless_encoding(connection: _Connection) -> None:
+    encoding = connection.info.parameter_status("server_encoding") or "an unknown encoding"
+    if not encoding.startswith(_LOSSLESS_ENCODINGS):
+        raise StoreUnsupported(
+            f"the database is in {encoding}, which can change the text that it stores. Nothing was "
+            "written. Make a database with ENCODING 'UTF8' and name it in LOOPX_POSTGRES_DSN. If "
+            "this one has Goals, copy them there first with pg_dump --schema loopx_sqlite.",
+            "database_encoding_unsupported",
         )
 
 

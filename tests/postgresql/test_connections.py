@@ -3,10 +3,11 @@
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
-from loopx_sqlite.contract.errors import Busy, OutcomeUnknown, StoreUnavailable
+from loopx_sqlite.contract.errors import Busy, OutcomeUnknown, StoreUnavailable, StoreUnsupported
 from loopx_sqlite.contract.store import Applied
 from tests.support.cli import call
 from tests.support.postgres import PASSWORD, CuttingProxy
@@ -167,6 +168,35 @@ def test_credentials_reach_no_message_and_no_chained_exception(site, monkeypatch
     assert (result.status, result.json["status"]) == (1, "unavailable")
     told = [*traceback.format_exception(refusal.value), result.stdout, result.stderr]
     assert PASSWORD not in "".join(told)
+
+
+@contextmanager
+def database_in(encoding, server):
+    with server.admin() as admin:
+        admin.execute(f"CREATE DATABASE encoded OWNER agent TEMPLATE template0 ENCODING {encoding}")
+        try:
+            yield server.dsn.replace("/goals", "/encoded")
+        finally:
+            admin.execute("DROP DATABASE encoded (FORCE)")
+
+
+@pytest.mark.parametrize("encoding", ["EUC_JP", "EUC_JIS_2004", "EUC_TW"])
+def test_an_encoding_that_can_change_text_is_refused_on_connecting(site, encoding):
+    with database_in(encoding, site.server) as dsn:
+        with pytest.raises(StoreUnsupported, match=f"database_encoding_unsupported: .* {encoding}"):
+            site.open(dsn=dsn).commit(request(1, projection={"text": "a ¦ b"}))
+
+        with psycopg.connect(dsn, client_encoding="UTF8") as database:
+            assert database.execute("SELECT to_regnamespace('loopx_sqlite')").fetchone() == (None,)
+
+
+def test_a_narrow_encoding_keeps_the_text_that_it_can_hold_and_refuses_the_rest(site):
+    with database_in("LATIN1", site.server) as dsn:
+        append(site.open(dsn=dsn), 1, projection={"text": "a ¦ b"})
+        with pytest.raises(StoreUnavailable, match=r"no equivalent .* Nothing was written"):
+            append(site.open(dsn=dsn), 2, projection={"text": "a ☃ b"})
+
+        assert site.open(dsn=dsn).head().projection.value() == {"text": "a ¦ b"}
 
 
 def test_without_a_connection_string_no_server_is_tried(site, monkeypatch):

@@ -10,8 +10,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
-import orjson
-
+from loopx_sqlite.contract import json_library
 from loopx_sqlite.contract.errors import InvalidJson
 
 JsonObject = dict[str, Any]
@@ -34,32 +33,31 @@ def encode(value: Any, depth: int = 0) -> bytes:
     """The canonical bytes of `value`, which sits `depth` levels inside its document."""
     try:
         return spell_quickly(_respell(value, depth, _SCALARS_AND_TEXT, set()))
-    except orjson.JSONEncodeError:  # A lone surrogate, or a key that is a subclass of str.
+    except TypeError:  # A lone surrogate, or a key that is a subclass of str.
         return spell_quickly(_respell(value, depth, _SCALARS, set()))
 
 
 def spell_quickly(value: Any) -> bytes:
     """Several times quicker than `encode`, and nearly always the same. Something must check it."""
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    return json_library.dumps(value)
 
 
 def digest(value: Any) -> str:
     return sha256(encode(value)).hexdigest()
 
 
-def embed(text: bytes) -> orjson.Fragment:
+def embed(text: bytes) -> object:
     """Stands in a value for JSON that is canonical already, so that it is not encoded again."""
-    return orjson.Fragment(text)
+    return json_library.Fragment(text)
 
 
 def decode(text: bytes | str) -> Any:
     """Parse stored JSON. Raises `ValueError`; use `parse` for text that a person supplied."""
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:  # It refuses lone surrogates, which values may hold.
+        return json_library.loads(text)
+    except (ValueError, RecursionError):  # orjson refuses lone surrogates, which values may hold.
         try:
-            source = text if isinstance(text, str) else text.decode()
-            return json.loads(source, parse_constant=_not_a_number)
+            return json_library.standard_loads(text)
         except RecursionError:
             raise ValueError(_TOO_DEEP) from None
 
@@ -67,7 +65,9 @@ def decode(text: bytes | str) -> Any:
 def parse(text: bytes) -> Any:
     """Parse a request or a hand-edited file, refusing what would be ambiguous."""
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_not_a_number)
+        return json.loads(
+            text, object_pairs_hook=_unique_keys, parse_constant=json_library.refuse_constant
+        )
     except RecursionError:
         raise InvalidJson(_TOO_DEEP) from None
     except ValueError as error:
@@ -87,7 +87,7 @@ def join_members(members: dict[str, bytes]) -> bytes:
     """The canonical object whose values have these canonical texts."""
     parts = []
     for key in sorted(members, key=key_order):
-        parts += [b",", orjson.dumps(key), b":", members[key]]
+        parts += [b",", json_library.dumps(key), b":", members[key]]
     return b"".join([b"{", *parts[1:], b"}"])
 
 
@@ -148,8 +148,8 @@ def _are_ordinary(keys: Iterable[Any]) -> bool:
         return False
 
 
-def _respell_scalar(value: Any) -> orjson.Fragment:
-    if isinstance(value, orjson.Fragment):
+def _respell_scalar(value: Any) -> object:
+    if isinstance(value, json_library.Fragment):
         return value
     if isinstance(value, str):
         # Through UTF-16, so that two surrogates that make a pair become their character.
@@ -194,7 +194,3 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> JsonObject:
             raise ValueError(f"the key {key[:80]!a} appears twice in one object")
         members[key] = value
     return members
-
-
-def _not_a_number(word: str) -> None:
-    raise ValueError(f"{word} is not a finite number")

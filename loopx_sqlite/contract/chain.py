@@ -9,9 +9,7 @@ from hashlib import sha256
 from threading import Thread
 from typing import Any, NamedTuple
 
-import orjson
-
-from loopx_sqlite.contract import canonical, deltas
+from loopx_sqlite.contract import canonical, deltas, json_library
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Fault, InvalidJson, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.projection import Projection
@@ -139,7 +137,7 @@ class Chain:
                 state = None
                 yield Fault(link.cursor, error.fault, self.place)
                 continue
-            except orjson.JSONEncodeError:
+            except TypeError:  # Only the exact encoder can write this value.
                 yield Fault(link.cursor, "digest_mismatch", self.place)
                 return
             except InvalidJson as error:
@@ -164,7 +162,8 @@ class Chain:
             for link, parts in pending:
                 digests[link.cursor] = _hash(parts)
 
-        if size >= _SECOND_THREAD_BYTES and len(batch) > 1:
+        # Under a limit on memory, there may be no room for a thread's stack.
+        if size >= _SECOND_THREAD_BYTES and len(batch) > 1 and not json_library.MEMORY_IS_LIMITED:
             second = Thread(target=hash_pending)  # hashlib releases the GIL.
             second.start()
             hash_pending()
@@ -222,7 +221,7 @@ class _State:
         order = None if spell is canonical.spell_quickly else canonical.key_order
         comma = b""
         for key in sorted(texts, key=order):
-            small.append(b"%b%b:" % (comma, orjson.dumps(key)))
+            small.append(b"%b%b:" % (comma, json_library.dumps(key)))
             comma = b","
             if len(text := texts[key]) < _COPY_BYTES:
                 small.append(text)

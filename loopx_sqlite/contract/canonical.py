@@ -1,11 +1,12 @@
 """Canonical JSON: the bytes that every digest is taken over.
 
 They are what JavaScript's `JSON.stringify` prints for a value whose keys were sorted. orjson
-prints the same except for floats, array-index keys and lone surrogates, so those are spelled here
+prints the same except for floats, array-index keys and lone surrogates, so those are written here
 and handed to it as finished fragments.
 """
 
 import json
+import math
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
@@ -32,14 +33,17 @@ _SCALARS_AND_TEXT = _SCALARS | {str}
 def encode(value: Any, depth: int = 0) -> bytes:
     """The canonical bytes of `value`, which sits `depth` levels inside its document."""
     try:
-        return spell_quickly(_respell(value, depth, _SCALARS_AND_TEXT, set()))
+        return encode_unchecked(_prepare(value, depth, _SCALARS_AND_TEXT, set()))
     except TypeError:  # A lone surrogate, or a key that is a subclass of str.
-        return spell_quickly(_respell(value, depth, _SCALARS, set()))
+        return encode_unchecked(_prepare(value, depth, _SCALARS, set()))
 
 
-def spell_quickly(value: Any) -> bytes:
+def encode_unchecked(value: Any) -> bytes:
     """Several times quicker than `encode`, and nearly always the same. Something must check it."""
     return json_library.dumps(value)
+
+
+spell_quickly = encode_unchecked
 
 
 def digest(value: Any) -> str:
@@ -106,41 +110,41 @@ def check_key(key: object) -> str:
     return str.__str__(key)
 
 
-def _respell(value: Any, depth: int, as_is: frozenset[type], plain_keys: set[str]) -> Any:
+def _prepare(value: Any, depth: int, safe_types: frozenset[type], plain_keys: set[str]) -> Any:
     """`value` itself if orjson prints it canonically, else a copy with fragments in it."""
     kind = type(value)
     if kind is dict:
         items: Any = value.items()
     elif kind is list:
         items = enumerate(value)
-    elif kind in as_is or (kind is int and abs(value) <= MAX_SAFE_INTEGER):
+    elif kind in safe_types or (kind is int and abs(value) <= MAX_SAFE_INTEGER):
         return value
     elif isinstance(value, dict):
-        return _respell(dict(value), depth, as_is, plain_keys)
+        return _prepare(dict(value), depth, safe_types, plain_keys)
     elif isinstance(value, list | tuple):
-        return _respell(list(value), depth, as_is, plain_keys)
+        return _prepare(list(value), depth, safe_types, plain_keys)
     else:
-        return _respell_scalar(value)
+        return _prepare_scalar(value)
 
     if depth >= MAX_DEPTH:
         raise InvalidJson(_TOO_DEEP)
     result = value
     for key, item in items:
-        if type(item) not in as_is:
-            respelled = _respell(item, depth + 1, as_is, plain_keys)
-            if respelled is not item:
+        if type(item) not in safe_types:
+            prepared = _prepare(item, depth + 1, safe_types, plain_keys)
+            if prepared is not item:
                 if result is value:
                     result = value.copy()
-                result[key] = respelled
+                result[key] = prepared
     if kind is dict and not plain_keys.issuperset(value):
-        if str not in as_is or not _are_ordinary(value):
-            members = {check_key(key): spell_quickly(item) for key, item in result.items()}
+        if str not in safe_types or not _are_plain_keys(value):
+            members = {check_key(key): encode_unchecked(item) for key, item in result.items()}
             return embed(join_members(members))
         plain_keys.update(value)
     return result
 
 
-def _are_ordinary(keys: Iterable[Any]) -> bool:
+def _are_plain_keys(keys: Iterable[Any]) -> bool:
     """Whether all are text that SQLite can address, and none could be an array index."""
     try:
         return is_plain_text("".join(keys)) and not any(map(str.isdigit, keys))
@@ -148,7 +152,7 @@ def _are_ordinary(keys: Iterable[Any]) -> bool:
         return False
 
 
-def _respell_scalar(value: Any) -> object:
+def _prepare_scalar(value: Any) -> object:
     if isinstance(value, json_library.Fragment):
         return value
     if isinstance(value, str):
@@ -156,23 +160,23 @@ def _respell_scalar(value: Any) -> object:
         paired = value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
         return embed(json.dumps(paired, ensure_ascii=False).encode("utf-8", "backslashreplace"))
     if isinstance(value, float):
-        return embed(_spell_double(float(value)).encode())
+        return embed(_format_double(float(value)).encode())
     if isinstance(value, int):
-        if value.bit_length() > 70 or _spell_double(float(value)) != f"{value:d}":
+        if value.bit_length() > 70 or _format_double(float(value)) != f"{value:d}":
             shown = f"{value:d}" if value.bit_length() <= 256 else "over 77 digits long"
             raise InvalidJson(f"a double would change the integer {shown}; send it as a string")
         return embed(b"%d" % value)
     raise InvalidJson(f"a value of type {type(value).__name__} is not JSON")
 
 
-def _spell_double(number: float) -> str:
+def _format_double(number: float) -> str:
     """ECMAScript's Number::toString: Python's shortest digits, placed differently."""
-    if number - number != 0:
+    if not math.isfinite(number):
         raise InvalidJson(f"{number} is not a finite number")
     if number == 0:
         return "0"
     if number < 0:
-        return "-" + _spell_double(-number)
+        return "-" + _format_double(-number)
     mantissa, _, exponent = repr(number).partition("e")
     whole, _, fraction = mantissa.partition(".")
     significant = (whole + fraction).lstrip("0")

@@ -15,7 +15,7 @@ from loopx_sqlite.contract.errors import Fault, InvalidJson, StoreDamaged, Store
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit, Entry
 
-_Spell = Callable[[Any], bytes]
+_Encoder = Callable[[Any], bytes]
 
 _BATCH_BYTES = 16 << 20
 _SECOND_THREAD_BYTES = 2 << 20
@@ -50,7 +50,7 @@ class Chain:
     ) -> None:
         """`store` and `place` say where the links are kept, for faults.
 
-        `store_members(cursor)` spells what a seal covers in place of `"store_identity":...` alone.
+        `store_members(cursor)` gives what a seal covers in place of `"store_identity":...` alone.
         """
         self.store, self.place, self.goal_id, self.identity = store, place, goal_id, identity
         self.links: list[Link] = []
@@ -58,7 +58,7 @@ class Chain:
         identity_member = b'"store_identity":%b' % canonical.encode(identity)
         self._store_members = store_members or (lambda cursor: identity_member)
         self._states: dict[int, _State] = {}  # At each checkpoint and at the newest link.
-        self._spell: _Spell = canonical.spell_quickly
+        self._encode: _Encoder = canonical.encode_unchecked
         self._newest: Projection | None = None
 
     def seal(self, cursor: int, previous: str | None, request: Commit) -> str:
@@ -71,10 +71,10 @@ class Chain:
         """This chain and then `links`, proved. `newest` is kept if it is the last one's state."""
         chain = Chain(self.store, self.place, self.goal_id, self.identity, self._store_members)
         chain.links = [*self.links, *links]
-        # orjson alone spells nearly all JSON canonically, and a seal that matches shows that it
-        # did. A mismatch may be its spelling, so only the exact encoder can call that damage.
-        if self._spell is canonical.encode or next(chain._prove(links, self._states), None):
-            chain._spell = canonical.encode
+        # The unchecked encoder writes nearly all JSON canonically, and a seal that matches shows
+        # that it did. A mismatch may be its fault, so only the exact encoder can call that damage.
+        if self._encode is canonical.encode or next(chain._prove(links, self._states), None):
+            chain._encode = canonical.encode
             if faults := list(chain._prove(links, self._states)):
                 raise StoreDamaged(self.store, sorted(faults))
         if newest is not None and newest == chain.newest:
@@ -84,7 +84,7 @@ class Chain:
     @property
     def newest(self) -> Projection:
         if self._newest is None:
-            self._newest = self._states[self.links[-1].cursor].projection(self._spell)
+            self._newest = self._states[self.links[-1].cursor].projection(self._encode)
         return self._newest
 
     def link(self, cursor: int) -> Link:
@@ -100,22 +100,22 @@ class Chain:
             else:
                 state = state.after(change)
             if cursor >= first:
-                yield state.projection(self._spell)
+                yield state.projection(self._encode)
 
     def entry(self, cursor: int, revision: str) -> Entry:
         link = self.link(cursor)
-        events, receipts = (canonical.decode(self._spell(r)) for r in (link.events, link.receipts))
+        events, receipts = (canonical.decode(self._encode(r)) for r in (link.events, link.receipts))
         return Entry(cursor, revision, link.operation_id, events, receipts)
 
     def mentions(self, cursor: int, text: str) -> bool:
-        return text.encode("utf-8", "backslashreplace") in self._spell(self.link(cursor).receipts)
+        return text.encode("utf-8", "backslashreplace") in self._encode(self.link(cursor).receipts)
 
     def repeats(self, cursor: int, request: Commit) -> bool:
         """Whether `request` has the very body that was committed at `cursor`."""
         link = self.link(cursor)
         return (
-            request.events == self._spell(link.events)
-            and request.receipts == self._spell(link.receipts)
+            request.events == self._encode(link.events)
+            and request.receipts == self._encode(link.receipts)
             and request.projection == next(self.projections(cursor, cursor))
         )
 
@@ -175,11 +175,11 @@ class Chain:
                 yield Fault(link.cursor, "digest_mismatch", self.place)
 
     def _sealed_parts(self, link: Link, state: "_State") -> list[bytes]:
-        spell = self._spell
+        encode = self._encode
         opening = self._opening(
-            link.cursor, spell(link.previous), spell(link.events), spell(link.operation_id)
+            link.cursor, encode(link.previous), encode(link.events), encode(link.operation_id)
         )
-        return [opening, *state.parts(spell), b',"receipts":%b}}' % spell(link.receipts)]
+        return [opening, *state.parts(encode), b',"receipts":%b}}' % encode(link.receipts)]
 
     def _opening(self, cursor: int, previous: bytes, events: bytes, operation_id: bytes) -> bytes:
         return (
@@ -201,7 +201,7 @@ def is_records(value: object) -> bool:
 
 
 class _State:
-    """A projection's members. Each is spelled when first needed, and again only once changed."""
+    """A projection's members. Each is encoded when first needed, and again only once changed."""
 
     __slots__ = ("_members", "_texts")
 
@@ -214,11 +214,11 @@ class _State:
             texts.pop(operation["path"][0], None)
         return _State(deltas.apply(self._members, operations), texts)
 
-    def parts(self, spell: _Spell) -> list[bytes]:
+    def parts(self, encode: _Encoder) -> list[bytes]:
         """The projection's text in pieces, so that large members are never copied."""
-        texts, parts, small = self._spelled(spell), [], [b"{"]
-        # The quick spelling gets index keys wrong everywhere else too.
-        order = None if spell is canonical.spell_quickly else canonical.key_order
+        texts, parts, small = self._member_texts(encode), [], [b"{"]
+        # The unchecked encoder gets index keys wrong everywhere else too.
+        order = None if encode is canonical.encode_unchecked else canonical.key_order
         comma = b""
         for key in sorted(texts, key=order):
             small.append(b"%b%b:" % (comma, json_library.dumps(key)))
@@ -230,12 +230,12 @@ class _State:
                 small = []
         return [*parts, b"".join([*small, b"}"])]
 
-    def projection(self, spell: _Spell) -> Projection:
-        return Projection.of_members(self._spelled(spell).copy(), self._members.copy())
+    def projection(self, encode: _Encoder) -> Projection:
+        return Projection.of_members(self._member_texts(encode).copy(), self._members.copy())
 
-    def _spelled(self, spell: _Spell) -> dict[str, bytes]:
+    def _member_texts(self, encode: _Encoder) -> dict[str, bytes]:
         for key in self._members.keys() - self._texts.keys():
-            self._texts[canonical.check_key(key)] = spell(self._members[key])
+            self._texts[canonical.check_key(key)] = encode(self._members[key])
         return self._texts
 
 

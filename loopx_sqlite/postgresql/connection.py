@@ -262,7 +262,7 @@ def _open(dsn: str) -> _Connection | str:
 
 @cache
 def _statement(name: str) -> bytes:
-    """A file's text, with its :parameters spelled as psycopg wants them."""
+    """A file's text, with its :parameters written as psycopg wants them."""
     text = re.sub(r"(?m)^--.*\n", "", POSTGRESQL[name]).replace("%", "%%")
     return re.sub(r"(?<![:\w]):([a-z_]+)", r"%(\1)s", text).encode()
 

@@ -1,10 +1,11 @@
 """Write scopes: which paths a lease reserves, and when two leases want the same ones."""
 
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from loopx_sqlite.contract.canonical import JS_WHITESPACE, JsonObject, is_plain_text
-from loopx_sqlite.leases import names
+from loopx_sqlite.contract.errors import InvalidInput
+from loopx_sqlite.leases import loopx_overlap, names, reach
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
 
@@ -20,62 +21,100 @@ def checked(scopes: Sequence[str]) -> list[str]:
         scope = names.trimmed(given)
         if not (
             is_plain_text(scope)
-            and 0 < len(scope.encode("utf-16-le")) <= 2 * 160
+            and 0 < len(scope.encode("utf-16-le")) <= 2 * reach.MAX_SCOPE_LENGTH
             and scope[0] not in "/~"
             and ".." not in scope.split("/")
             and _FORBIDDEN.isdisjoint(scope)
         ):
             raise names.invalid("invalid_write_scope", "write scope", given, _RULE)
-    return list(dict.fromkeys(map(names.trimmed, scopes)))
+    distinct = list(dict.fromkeys(map(names.trimmed, scopes)))
+    try:
+        reach.parse(distinct)
+    except reach.Unfit as unfit:
+        raise InvalidInput(
+            "invalid_write_scope",
+            f"the write scopes are not valid: {unfit}. Nothing was written. "
+            "Name a directory of the project that holds those paths.",
+        ) from None
+    return distinct
 
 
 def overlap(left: str, right: str) -> bool:
-    """Whether two scopes may name the same file. A path also covers all that is below it."""
-    left, right = _plain(left), _plain(right)
-    if left == right or not {"", "*", "**"}.isdisjoint((left, right)):
-        return True
-    left_prefix, right_prefix = _glob_prefix(left), _glob_prefix(right)
-    if left_prefix is not None and right_prefix is not None:
-        return left_prefix.startswith(right_prefix) or right_prefix.startswith(left_prefix)
-    if left_prefix is not None:
-        return _glob_meets(left, left_prefix, right)
-    if right_prefix is not None:
-        return _glob_meets(right, right_prefix, left)
-    left, right = _directory(left), _directory(right)
-    return left.startswith(right) or right.startswith(left)
+    """Whether some path is within both scopes."""
+    return _lists_overlap([left], [right])
+
+
+def covers(scope: str, path: str) -> bool:
+    """Whether `scope` reserves the file at `path`, or names something beneath it.
+
+    No character of `path` is special. With a final slash, it stands for all that it could hold.
+    """
+    return reach.of((scope,)).meets(reach.PathReach(path))
 
 
 def collisions(
     wanted: JsonObject, others: Iterable[Lease]
 ) -> tuple[Obstacle | None, list[JsonObject]]:
-    """The conflict with `others`, if any; and overlaps that separate worktrees make harmless."""
+    """The conflict with `others`, if any; and overlaps that a worktree makes harmless."""
     conflicts, advisories = [], []
-    workspace = wanted.get("write_workspace")
     for lease in others:
-        theirs, scopes = lease.record.get("write_workspace"), lease.write_scopes
-        same_checkout, isolated = _compare_checkouts(workspace, theirs)
-        repositories = [record.get("write_repository") for record in (wanted, lease.record)]
-        apart = all(repositories) and len({str(name).lower() for name in repositories}) == 2
-        if apart and not same_checkout:
+        held, scopes = lease.record, lease.write_scopes
+        if _in_other_repositories(wanted, held):
             continue
-        if not any(overlap(ours, scope) for ours in wanted["write_scopes"] for scope in scopes):
+        if not _lists_overlap(wanted["write_scopes"], scopes):
             continue
         found = {"todo_id": lease.todo_id, "owner": lease.owner, "write_scopes": scopes}
-        if isolated:
+        if _checkout(wanted) not in (None, _checkout(held)):
             advisories.append(found | {"reason": "independent_worktree_integration_overlap"})
         else:
-            place = {"write_repository": repositories[1], "write_workspace": theirs}
+            place = {name: held.get(name) for name in ("write_repository", "write_workspace")}
             state = {"active": True, "effective": True, "expires_at": lease.expires_at}
             conflicts.append(found | state | place)
     return _conflict(conflicts) if conflicts else None, advisories
 
 
-def _compare_checkouts(ours: object, theirs: object) -> tuple[bool, bool]:
-    """Whether both are known to be the same checkout; whether both are known to differ."""
-    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
-        return False, False
-    same = all(ours[key] == theirs.get(key) for key in ("host", "worktree"))
-    return same, not same
+def clashes(first: Lease, second: Lease) -> bool:
+    """Whether we never grant these two side by side, whichever is asked for first."""
+    return _in_one_place(first.record, second.record) and _lists_overlap(
+        first.write_scopes, second.write_scopes
+    )
+
+
+def clashes_for_loopx(first: Lease, second: Lease) -> bool:
+    """Whether LoopX never does. Each rule refuses some pairs that the other grants."""
+    theirs = second.write_scopes
+    return _in_one_place(first.record, second.record) and any(
+        loopx_overlap.overlap(ours, scope) for ours in first.write_scopes for scope in theirs
+    )
+
+
+def _lists_overlap(left: Sequence[str], right: Sequence[str]) -> bool:
+    # In a fixed order, so that a search that runs out of steps does so both ways round.
+    return bool(left and right) and _reaches_meet(*sorted((tuple(left), tuple(right))))
+
+
+@lru_cache(maxsize=4096)
+def _reaches_meet(left: tuple[str, ...], right: tuple[str, ...]) -> bool:
+    return reach.of(left).meets(reach.of(right))
+
+
+def _in_one_place(first: JsonObject, second: JsonObject) -> bool:
+    return _checkout(first) == _checkout(second) and not _in_other_repositories(first, second)
+
+
+def _in_other_repositories(first: JsonObject, second: JsonObject) -> bool:
+    ours, theirs = first.get("write_repository"), second.get("write_repository")
+    if not (ours and theirs) or str(ours).lower() == str(theirs).lower():
+        return False
+    return _checkout(first) is None or _checkout(first) != _checkout(second)
+
+
+def _checkout(record: JsonObject) -> tuple[object, object] | None:
+    """The worktree that a lease is tied to, if it is tied to one."""
+    workspace = record.get("write_workspace")
+    if not isinstance(workspace, dict):
+        return None
+    return workspace.get("host"), workspace.get("worktree")
 
 
 def _conflict(conflicts: list[JsonObject]) -> Obstacle:
@@ -88,24 +127,3 @@ def _conflict(conflicts: list[JsonObject]) -> Obstacle:
         conflicts=conflicts,
         recommended_action="Wait for those leases to end, or narrow the write scopes.",
     )
-
-
-def _plain(scope: str) -> str:
-    """Without `./` and doubled slashes. The whole tree is the empty string."""
-    path = "/".join(part for part in scope.split("/") if part not in ("", "."))
-    return f"{path}/" if path and scope.endswith(("/", "/.")) else path
-
-
-def _glob_prefix(scope: str) -> str | None:
-    marks = [index for index in map(scope.find, "*?[") if index >= 0]
-    return scope[: min(marks)] if marks else None
-
-
-def _glob_meets(glob: str, prefix: str, path: str) -> bool:
-    # Only a final slash says that a path is a directory, in which the glob could match a file.
-    reaches_into = path.endswith("/") and path.startswith(prefix)
-    return reaches_into or prefix.startswith(_directory(path)) or fnmatchcase(path, glob)
-
-
-def _directory(path: str) -> str:
-    return path.removesuffix("/") + "/"

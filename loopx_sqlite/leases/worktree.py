@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidInput
-from loopx_sqlite.leases.scopes import overlap
+from loopx_sqlite.leases.scopes import covers
 
 _DEFAULT_PORTS = {"git": 9418, "http": 80, "https": 443, "ssh": 22}
 _WAIT_SECONDS = 5
@@ -19,6 +19,8 @@ _WAIT_SECONDS = 5
 
 def observe(path: str, scopes: Sequence[str]) -> JsonObject:
     """The `write_workspace` of a lease. It holds digests, so that no local path is stored."""
+    if not path:
+        raise _invalid("its path is empty, as from a variable that is not set")
     if not scopes:
         raise _invalid("it needs at least one write scope")
     try:
@@ -49,22 +51,19 @@ def observe(path: str, scopes: Sequence[str]) -> JsonObject:
 
 
 def _covers(scopes: Sequence[str], path: str) -> bool:
-    return any(overlap(scope, path) for scope in scopes)
-
-
-def _reaches(scopes: Sequence[str], path: str) -> bool:
-    """Whether they cover `path` as a file, or anything in it as a directory."""
-    return _covers(scopes, path) or _covers(scopes, f"{path}/")
+    return any(covers(scope, path) for scope in scopes)
 
 
 def _links_in_reach(directory: str, scopes: Sequence[str], prefix: str = "") -> Iterator[str]:
     """The links that a write within `scopes` could go through, relative to the checkout."""
     with os.scandir(directory) as entries:
-        reached = [entry for entry in entries if _reaches(scopes, prefix + entry.name)]
-    for entry in reached:
+        passages = [entry for entry in entries if entry.is_symlink() or entry.is_dir()]
+    for entry in passages:
+        if not _covers(scopes, f"{prefix}{entry.name}/"):
+            continue
         if entry.is_symlink():
             yield prefix + entry.name
-        elif entry.is_dir():
+        else:
             yield from _links_in_reach(entry.path, scopes, f"{prefix}{entry.name}/")
 
 

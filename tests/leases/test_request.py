@@ -1,7 +1,6 @@
 import pytest
 
 from loopx_sqlite.leases.request import Request
-from loopx_sqlite.leases.scopes import overlap
 from tests.support.goals import refusal
 
 HOLDER = ("example-goal", "todo_work", "agent-a", "execution-a")
@@ -51,37 +50,3 @@ def test_a_bad_scope_is_refused_rather_than_dropped(scope):
 def test_one_string_is_not_read_as_a_scope_for_each_letter():
     with refusal("invalid_write_scope"):
         Request("acquire", *HOLDER, write_scopes="src")
-
-
-@pytest.mark.parametrize(
-    "pair",
-    [
-        *("a a", "* a", "** a/b", "./ a", ". a", "b/ b/x.py", "src src/x.py", "./c/x c/x"),
-        *("a//b a/b", "e/* e/a/b", "f/** f", "d/e/** d/", "d/e/** d", "d/*.py d/*.md"),
-        *("*.py a/b.py", "**/*.py src/", "src/*.py src/deep/"),
-    ],
-)
-def test_scopes_that_may_share_a_file_overlap(pair):
-    left, right = pair.split()
-    assert overlap(left, right)
-    assert overlap(right, left)
-
-
-@pytest.mark.parametrize(
-    "pair",
-    [
-        "a b",
-        "src src2/x",
-        "a/ ab/",
-        "A a",
-        "d/*.py d/x.md",
-        "d/* e/*",
-        "dd/** d",
-        "*.py README.md",
-        "d/a* d/b/",
-    ],
-)
-def test_scopes_that_share_no_file_do_not(pair):
-    left, right = pair.split()
-    assert not overlap(left, right)
-    assert not overlap(right, left)

@@ -93,6 +93,17 @@ class Command(click.Command):
             self.refuse(Error("io_error", reason))
         except Error as error:
             self.refuse(error)
+        except MemoryError:
+            pass  # Leaving this block frees what the command held, so that there is room to answer.
+        self.refuse(self._out_of_memory())
+
+    def _out_of_memory(self) -> Error:
+        cause = "the command ran out of memory. Give it more (see `ulimit -v`)."
+        if self._commits:
+            reason = f"{cause} The request may or may not have been committed. {_RESEND}"
+            return OutcomeUnknown("out_of_memory", reason)
+        reason = f"{cause} Any change that it had made by then stands. Then run it again."
+        return Error("out_of_memory", reason)
 
     def refuse(self, error: Error) -> None:
         respond(failure(error), lambda: failure_text(error))

@@ -1,4 +1,4 @@
-"""The provider contract: what the rest of the program may ask about one kind of store."""
+"""What the rest of the program may ask about one kind of store. `maintenance` has the rest."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -38,6 +38,34 @@ class Provider(ABC):
     def open(self, address: Address, *, existing_only: bool = False) -> Store:
         """Does no I/O. Unless `existing_only`, `create` or a commit makes a missing store."""
 
+    def is_configured(self) -> bool:
+        """Whether the environment names a server of this kind."""
+        return False
+
     def path(self, address: Address) -> str | None:
         """The store's file, whether or not it is there. None on a server."""
         return None
+
+
+class LocalProvider(Provider):
+    """One that keeps each store in a file."""
+
+    suffix: str
+    signature: bytes
+    """What such a file's name ends with, and what its content starts with."""
+
+    @abstractmethod
+    def path(self, address: Address) -> str: ...
+
+    @abstractmethod
+    def open_file(
+        self,
+        path: str,
+        goal_id: str | None,
+        identity: str | None = None,
+        existing_only: bool = True,
+    ) -> Store:
+        """The store in any file. Without a `goal_id`, it is whichever Goal's the file holds."""
+
+    def open(self, address: Address, *, existing_only: bool = False) -> Store:
+        return self.open_file(self.path(address), address.goal_id, address.identity, existing_only)

@@ -1,5 +1,7 @@
 """The store contract: what a commit is, what comes back, and the calls of every provider."""
 
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -10,6 +12,9 @@ from loopx_sqlite.contract.errors import Fault, InvalidInput, InvalidJson
 from loopx_sqlite.contract.projection import Projection
 
 MAX_COMMIT_BYTES = 16 * 1024 * 1024
+
+Progress = Callable[[int, int], None]
+"""Is told how many are done, and how many there are in all."""
 
 
 class Commit:
@@ -77,6 +82,16 @@ class Entry(NamedTuple):
     events: list[JsonObject]
     receipts: list[JsonObject]
 
+    def as_commit(self, projection: Projection) -> Commit:
+        """The request that would make this commit again, without its basis."""
+        return Commit(
+            expected_revision=None,
+            operation_id=self.operation_id,
+            projection=projection,
+            events=self.events,
+            receipts=self.receipts,
+        )
+
 
 class Page(NamedTuple):
     transactions: list[tuple[Entry, Projection]]
@@ -91,7 +106,7 @@ class Store(Protocol):
 
     @property
     def provider(self) -> str:
-        """`sqlite`, `file` or `postgresql`."""
+        """The name of its `Provider`."""
 
     @property
     def goal_id(self) -> str | None:
@@ -133,8 +148,8 @@ class Store(Protocol):
     def fill(self, history: Iterable[Commit]) -> None:
         """Write a whole history into an empty store, all or nothing. Bases are ignored."""
 
-    def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
-        """Every fault of the whole history. `progress` gets commits done and commits in all."""
+    def audit(self, progress: Progress | None = None) -> Iterator[Fault]:
+        """Every fault of the whole history."""
 
     def close(self) -> None: ...
 
@@ -151,10 +166,16 @@ def is_identifier(text: object) -> bool:
     )
 
 
+def new_identity(provider: str) -> str:
+    return f"{provider}:{os.urandom(16).hex()}"
+
+
+def identity_pattern(provider: str) -> str:
+    return provider + ":[0-9a-f]{32}"
+
+
 def is_store_identity(text: str, provider: str) -> bool:
-    """Whether it is the provider's name, a colon and 32 lower-case hex digits."""
-    prefix, _, digits = text.partition(":")
-    return prefix == provider and len(digits) == 32 and not digits.strip("0123456789abcdef")
+    return re.fullmatch(identity_pattern(provider), text) is not None
 
 
 def check_scan(after: int, limit: int) -> None:

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple, get_args
 
-from loopx_sqlite import testing
+from loopx_sqlite import providers, testing
+from loopx_sqlite.contract.damage import SeenBy
 from loopx_sqlite.contract.errors import Error, InvalidInput, StoreDamaged
-from loopx_sqlite.contract.store import Head, Store
-from loopx_sqlite.dba.replace import transcript
+from loopx_sqlite.contract.maintenance import discard_store
+from loopx_sqlite.contract.provider import LocalProvider
+from loopx_sqlite.contract.store import Head, Progress, Store
+from loopx_sqlite.dba.replace import history_copy
 from loopx_sqlite.dba.target import Target
 from loopx_sqlite.goals import witness
-from loopx_sqlite.sqlite.audit import Progress
-from loopx_sqlite.sqlite.backup import discard_database
-from loopx_sqlite.testing.damage import SeenBy
 
 # Each damage needs a copy of its own, so a larger store is drilled on its newest commits.
 _WHOLE_COMMITS = 200
@@ -48,9 +48,10 @@ def drill(target: Target, only: str = "", progress: Progress | None = None) -> D
     head = target.store.head()
     if head is None:
         raise InvalidInput("store_empty", f"{target.name} has no commits, so nothing to damage.")
-    goal_id = getattr(target.store, "goal_id", None) or "drill"
+    goal_id = target.store.goal_id or "drill"
+    kind = providers.local_maintenance(target.store.provider)
     with tempfile.TemporaryDirectory(prefix="loopx-sqlite-drill-") as directory:
-        suffix = ".json" if target.store.provider == "file" else ".sqlite"
+        suffix = kind.provider.suffix
         sound, victim = (os.path.join(directory, name + suffix) for name in ("sound", "victim"))
         _sample(target, head, sound, goal_id)
         with closing(testing.open_store(sound, goal_id)) as store:
@@ -67,8 +68,8 @@ def drill(target: Target, only: str = "", progress: Progress | None = None) -> D
         trials = []
         for damage in damages:
             damage.apply(testing.copy(sound, victim))
-            trials.append(_trial(damage, type(store), victim, goal_id, identity, note))
-            discard_database(victim)
+            trials.append(_trial(damage, kind.provider, victim, goal_id, identity, note))
+            discard_store(victim, kind.side_files)
             if progress:
                 progress(len(trials), len(damages))
     return Drill(trials, newest.cursor, head.cursor)
@@ -79,16 +80,16 @@ def _sample(target: Target, head: Head, path: str, goal_id: str) -> None:
         head.cursor <= _WHOLE_COMMITS and head.cursor * len(head.projection.text) <= _WHOLE_BYTES
     )
     # A bare File document may have been parted from the identity file that its copy would need.
-    if is_small and target.path and (target.goal or target.store.provider == "sqlite"):
+    if is_small and target.path and (target.goal or target.maintenance.database(target.store)):
         testing.copy(target.path, path)
     else:
         after = max(head.cursor - _SAMPLE_COMMITS, 0)
-        testing.build(path, transcript.commits(target.store, after, head), goal_id)
+        testing.build(path, history_copy.commits(target.store, after, head), goal_id)
 
 
 def _trial(
     damage: testing.Damage,
-    kind: Callable[..., Store],
+    provider: LocalProvider,
     path: str,
     goal_id: str,
     identity: str | None,
@@ -106,7 +107,7 @@ def _trial(
     }
     for name, proof in proofs.items():
         pinned = identity if name == "goal" else None
-        with closing(kind(path, goal_id, identity=pinned, existing_only=True)) as store:
+        with closing(provider.open_file(path, goal_id, pinned)) as store:
             try:
                 proof(store)
             except StoreDamaged as error:

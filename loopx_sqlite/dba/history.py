@@ -1,13 +1,9 @@
 """Proved commits and states by cursor."""
 
-from contextlib import closing
-
+from loopx_sqlite import providers
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Entry, Store
-from loopx_sqlite.sqlite import proofs
-from loopx_sqlite.sqlite.connection import Database
-from loopx_sqlite.sqlite.store import SqliteStore
 
 
 def newest(store: Store) -> int:
@@ -35,11 +31,7 @@ def state_at(store: Store, cursor: int) -> Projection:
     if not cursor:
         return EMPTY
     _require_cursor(store, cursor)
-    if isinstance(store, SqliteStore):
-        # Not `scan`, which proves the next commit too: the last sound state is the one in demand.
-        with closing(Database(store.path)) as database, database.transaction() as tx:
-            return Projection(proofs.prove_states(tx, cursor, cursor)[0])
-    return store.scan(cursor - 1, 1).transactions[0][1]
+    return providers.maintenance(store.provider).state_at(store, cursor)
 
 
 def targets(entry: Entry) -> list[str]:

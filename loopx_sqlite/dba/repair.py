@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Fault, InvalidInput
+from loopx_sqlite.contract.store import Progress
+from loopx_sqlite.contract.verdict import Remedy, Verdict
 from loopx_sqlite.dba.target import Target, file_target
-from loopx_sqlite.dba.verify import Expectation, Remedy, Verdict, verify_file
-from loopx_sqlite.sqlite.audit import Progress
+from loopx_sqlite.dba.verify import expectation
 from loopx_sqlite.sqlite.audit.findings import Mend
 from loopx_sqlite.sqlite.audit.mending import MendedCopy
+from loopx_sqlite.sqlite.audit.verdict import verify_file
 
 
 class Repair(NamedTuple):
@@ -35,7 +37,7 @@ def repair(
     """Mend every fault or none. With `partial`, mend those that can be and leave the rest."""
     path = _sqlite_path(target)
     backup = backup and _backup_path(backup)
-    expected = Expectation.of(target)
+    expected = expectation(target)
     with closing(MendedCopy(path)) as copy:
         mends: list[Mend] = []
         verdict = verify_file(path, expected, progress, backup, mends.append if execute else None)
@@ -73,14 +75,13 @@ def _writers_waiting(target: Target) -> Iterator[None]:
 
 
 def _sqlite_path(target: Target) -> str:
-    provider = target.store.provider
-    if provider == "sqlite" and target.path:
-        return target.path
+    if path := target.maintenance.database(target.store):
+        return path
     goal_id = target.goal.goal_id if target.goal else "GOAL"
     raise InvalidInput(
         "sqlite_store_required",
-        f"only a SQLite store can be mended row by row, and this is a {provider} store. "
-        "Nothing was written. Put a backup in its place:"
+        f"only a SQLite store can be mended row by row, and this is a {target.store.provider} "
+        "store. Nothing was written. Put a backup in its place:"
         + command("db restore", goal_id=goal_id, **{"from": "BACKUP"}),
     )
 

@@ -2,14 +2,11 @@
 
 import os
 from collections import Counter
-from contextlib import suppress
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import GoalUnavailable
 from loopx_sqlite.contract.projection import EMPTY
-from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.dba.query import readonly
 from loopx_sqlite.dba.target import Target
 from loopx_sqlite.leases.lease import Lease
 
@@ -20,7 +17,7 @@ def stats(target: Target) -> JsonObject:
     commits, state = (head.cursor, head.projection) if head else (0, EMPTY)
     now = store.now()
     found = {
-        "goal_id": target.goal.goal_id if target.goal else getattr(store, "goal_id", None),
+        "goal_id": target.goal.goal_id if target.goal else store.goal_id,
         "provider": store.provider,
         "store_identity": store.identity(),
         "provider_revision": head.revision if head else None,
@@ -33,22 +30,7 @@ def stats(target: Target) -> JsonObject:
     }
     if target.path:
         found |= {"path": target.path, "file_bytes": os.path.getsize(target.path)}
-        if store.provider == "sqlite":
-            found["sqlite"] = file_layout(target.path)
-    return found
-
-
-def file_layout(path: str) -> JsonObject:
-    """Pages, the WAL, and the share of each table and index."""
-    wal_bytes = 0
-    with suppress(FileNotFoundError):
-        wal_bytes = os.path.getsize(f"{path}-wal")
-    with readonly.reading(path) as connection:
-        header, tables = (
-            readonly.objects(connection, SQLITE[f"examine/measure_{what}"])
-            for what in ("file", "tables")
-        )
-    return {**header[0], "wal_bytes": wal_bytes, "tables": tables}
+    return found | target.maintenance.measure(store)
 
 
 def records(member: object) -> list[JsonObject]:

@@ -99,15 +99,15 @@ def write(layout: Layout, provider: str, store_identity: str, **fields: str) -> 
     files.replace(layout.selector, json.dumps(selector, indent=2).encode() + b"\n")
 
 
+def select(layout: Layout, chosen: Place) -> None:
+    tenant = {"tenant_id": chosen.tenant_id} if chosen.tenant_id else {}
+    write(layout, chosen.provider, chosen.identity or "", **tenant)
+
+
 def provider_store(
     layout: Layout, provider: str, identity: str | None = None, tenant_id: str = DEFAULT_TENANT
 ) -> tuple[Store, str | None]:
     return layout.open_store(provider, identity, tenant_id), layout.store_path(provider)
-
-
-def dsn() -> str:
-    """Read when needed and never stored, since it may hold a password."""
-    return os.environ.get("LOOPX_POSTGRES_DSN", "")
 
 
 def tenant(provider: str, tenant_id: str | None) -> dict[str, str]:

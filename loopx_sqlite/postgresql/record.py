@@ -1,11 +1,10 @@
 """A Goal's row of `loopx_sqlite.stores`: finding it, making it, and taking it out of service."""
 
-import os
-import shlex
 from typing import Any, NamedTuple
 
+from loopx_sqlite.contract.advice import join_command
 from loopx_sqlite.contract.errors import InvalidInput, StoreUnsupported
-from loopx_sqlite.contract.store import Conflict, is_store_identity
+from loopx_sqlite.contract.store import Conflict, is_store_identity, new_identity
 from loopx_sqlite.postgresql.connection import Rows, Server, TablesMissing
 
 SCHEMA_VERSION = "loopx_sqlite_postgresql_store_v1"
@@ -48,7 +47,7 @@ class StoreRecord:
 
     def row_to_write(self) -> StoreRow:
         if (store := self.row()) is None:
-            identity = self._expected_identity or f"postgresql:{os.urandom(16).hex()}"
+            identity = self._expected_identity or new_identity("postgresql")
             if not is_store_identity(identity, "postgresql"):
                 raise InvalidInput(
                     "store_identity_invalid",
@@ -88,9 +87,8 @@ class StoreRecord:
             raise StoreUnsupported(
                 f"the store {self._name} is {store.identity}, not {self._expected_identity}. "
                 "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database. "
-                "If another host has restored the Goal or moved it back, join it again:\n"
-                f"  loopx-sqlite goal init --goal-id {shlex.quote(self._goal['goal_id'])} "
-                f"--provider postgresql --tenant-id {shlex.quote(self._goal['tenant_id'])} --join",
+                "If another host has restored the Goal or moved it back, join it again:"
+                + join_command(**self._goal),
                 "local_authority_provider_identity_mismatch",
             )
         return store if even_retired or self._read_retired else self.in_service(store)

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import apsw
 
-from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnavailable
+from loopx_sqlite.contract.maintenance import discard_store, new_copy
 from loopx_sqlite.sqlite.connection import BUSY_SECONDS, translate
+from loopx_sqlite.sqlite.paths import SIDE_FILES
 
-_SIDE_FILES = ("-journal", "-wal", "-shm")
 _JOURNAL_MODE_OFFSET = 18  # Two bytes of the header: 1 for a rollback journal, 2 for WAL.
 
 
@@ -21,22 +21,23 @@ def copy_store(source: str, destination: str, check: Callable[[str], None] | Non
     only if `check`, which gets its temporary name, does not raise. Writers do not wait. Damage is
     copied as it is; only a file that SQLite does not take for a database raises `StoreDamaged`.
     """
-    for path in (destination, f"{destination}-wal", f"{destination}-journal"):
-        if os.path.lexists(path):  # SQLite would play another database's log into the copy.
-            raise _taken(path)
-    files.make_directory(os.path.dirname(destination) or ".")
-    files.sweep(destination)
-    staged = files.stage(destination, sync=False)
-    try:
-        _copy_pages(source, staged)
-        _make_standalone(staged)
+    with new_copy(destination, SIDE_FILES) as staged:
+        copy_pages(source, staged)
         if check:
             check(staged)
-        files.publish(staged, destination)
-    except FileExistsError:
-        raise _taken(destination) from None
-    finally:
-        discard_database(staged)
+
+
+def first_bytes(path: str) -> bytes:
+    """Read through SQLite: closing a plain handle would drop this process's locks on the file."""
+    try:
+        with closing(apsw.Connection(path, apsw.SQLITE_OPEN_READONLY, "unix")) as connection:
+            return connection.read("main", 0, 0, 64)[1]
+    except apsw.Error as error:
+        raise translate(error, path) from error
+    except UnicodeEncodeError:
+        raise InvalidInput(
+            "invalid_path", f"the path {path!a} is not UTF-8. Nothing was written. Rename it."
+        ) from None
 
 
 def open_damaged(path: str) -> apsw.Connection:
@@ -51,11 +52,10 @@ def open_damaged(path: str) -> apsw.Connection:
 
 
 def discard_database(path: str) -> None:
-    for suffix in ("", *_SIDE_FILES):
-        files.discard(path + suffix)
+    discard_store(path, SIDE_FILES)
 
 
-def _copy_pages(source: str, staged: str) -> None:
+def copy_pages(source: str, staged: str) -> None:
     try:
         with (
             closing(open_damaged(source)) as original,
@@ -73,19 +73,7 @@ def _copy_pages(source: str, staged: str) -> None:
         ) from error
     except apsw.Error as error:
         raise translate(error, source) from error
-
-
-def _make_standalone(staged: str) -> None:
-    """Leave WAL mode, so that reading the copy creates nothing. The pragma needs a sound schema."""
+    # Leave WAL mode, so that reading the copy creates nothing. The pragma needs a sound schema.
     with open(staged, "r+b", buffering=0) as file:
         file.seek(_JOURNAL_MODE_OFFSET)
         file.write(b"\1\1")
-        os.fsync(file.fileno())
-
-
-def _taken(path: str) -> InvalidInput:
-    return InvalidInput(
-        "backup_exists",
-        f"{path} exists already, and a backup never overwrites. Nothing was written. "
-        "Choose another name.",
-    )

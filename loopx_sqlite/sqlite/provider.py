@@ -1,18 +1,24 @@
 """The SQLite provider."""
 
-from loopx_sqlite.contract.provider import Address, Provider
+from loopx_sqlite.contract.provider import Address, LocalProvider
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.sqlite.paths import store_path
 
 
-class SqliteProvider(Provider):
+class SqliteProvider(LocalProvider):
     name, title = "sqlite", "SQLite"
+    suffix, signature = ".sqlite", b"SQLite format 3"
 
-    def open(self, address: Address, *, existing_only: bool = False) -> Store:
+    def open_file(
+        self,
+        path: str,
+        goal_id: str | None,
+        identity: str | None = None,
+        existing_only: bool = True,
+    ) -> Store:
         from loopx_sqlite.sqlite.store import SqliteStore
 
-        path, goal_id = self.path(address), address.goal_id
-        return SqliteStore(path, goal_id, identity=address.identity, existing_only=existing_only)
+        return SqliteStore(path, goal_id, identity=identity, existing_only=existing_only)
 
     def path(self, address: Address) -> str:
         return store_path(address.directory, address.goal_id)

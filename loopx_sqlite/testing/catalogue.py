@@ -1,13 +1,14 @@
 """Every named damage that applies to a store."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 
-from loopx_sqlite.testing import document_damage, raw, sqlite_damage, stores
-from loopx_sqlite.testing.damage import Damage, landmarks
-from loopx_sqlite.testing.raw import Path
+from loopx_sqlite import providers
+from loopx_sqlite.contract.damage import Damage, Path, cannot_damage
+from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
+from loopx_sqlite.sqlite.damage import raw
+from loopx_sqlite.testing import stores
 
 
 def damages(path: Path, cursors: Iterable[int] | None = None) -> list[Damage]:
@@ -19,17 +20,17 @@ def damages(path: Path, cursors: Iterable[int] | None = None) -> list[Damage]:
     with closing(stores.open_store(path, None)) as store:
         head = store.head()
     if head is None:
-        raise raw.cannot_damage(path, "it has no commits")
-    chosen = landmarks(head.cursor) if cursors is None else sorted(set(cursors))
+        raise cannot_damage(path, "it has no commits")
+    chosen = _landmarks(head.cursor) if cursors is None else sorted(set(cursors))
     if not all(1 <= cursor <= head.cursor for cursor in chosen):
-        raise raw.cannot_damage(path, f"its cursors run from 1 to {head.cursor}")
-    provider = document_damage if store.provider == "file" else sqlite_damage
+        raise cannot_damage(path, f"its cursors run from 1 to {head.cursor}")
+    provider = providers.damaging(store.provider)
     return [*provider.damages(head.cursor, chosen), *_of_any_store(head.cursor)]
 
 
 def _of_any_store(newest: int) -> Iterator[Damage]:
     yield Damage("file:emptied", None, "file", None, "load", partial(raw.truncate, size=0))
-    yield Damage("file:halved", None, "file", None, "load", _halve)
+    yield Damage("file:halved", None, "file", None, "load", raw.halve)
     overwrite = partial(raw.overwrite, offset=1, data=b"\xff" * 15)
     yield Damage("file:header_overwritten", None, "file", None, "load", overwrite)
     if newest > 1:
@@ -44,6 +45,8 @@ def _of_any_store(newest: int) -> Iterator[Damage]:
         )
 
 
-def _halve(path: Path) -> None:
-    raw.checkpoint(path)
-    raw.truncate(path, os.path.getsize(path) // 2)
+def _landmarks(newest: int) -> list[int]:
+    """The first commit, one inside an old window, the live checkpoint, one after it, the head."""
+    live = checkpoint_of(newest)
+    old = {live - WINDOW // 2} if live > 1 else set()
+    return sorted({1, *old, live, (live + newest) // 2, newest})

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import apsw
 
 from loopx_sqlite.contract import files
+from loopx_sqlite.contract.damage import Path
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.testing import raw
+from loopx_sqlite.sqlite.damage import raw
 
 Operation = Literal["write", "sync"]
 
@@ -85,7 +86,7 @@ class _File(apsw.VFSFile):
 
 
 @contextmanager
-def dropped_wal(path: raw.Path) -> Iterator[None]:
+def dropped_wal(path: Path) -> Iterator[None]:
     """Commits made inside `with` stay in the WAL, which is then deleted.
 
     Close every store and Goal on this file before the block ends.

@@ -2,22 +2,13 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
-import apsw
-
-from file_provider.journal import Journal
-from file_provider.store import FileStore
-from loopx_sqlite.contract import files
+from loopx_sqlite import providers
+from loopx_sqlite.contract.damage import Damaging, Path, cannot_damage, require_file
 from loopx_sqlite.contract.errors import InvalidInput
-from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.sqlite.backup import copy_store
-from loopx_sqlite.sqlite.connection import translate
-from loopx_sqlite.sqlite.store import SqliteStore
-from loopx_sqlite.testing import raw, rows
-from loopx_sqlite.testing.raw import Path
+from loopx_sqlite.contract.store import Commit, Store
 
 GOAL_ID = "example-goal"
 
@@ -43,15 +34,16 @@ def history(count: int) -> list[Commit]:
 
 def build(path: Path, commits: int | Iterable[Commit], goal_id: str = GOAL_ID) -> str:
     """Make a store of these commits, or of `history(commits)`. A `.json` path is a File store."""
-    kind = FileStore if os.fspath(path).endswith(".json") else SqliteStore
-    with closing(kind(path, goal_id)) as store:
+    path = os.fspath(path)
+    with closing(providers.of_file(path).open_file(path, goal_id, existing_only=False)) as store:
         store.fill(history(commits) if isinstance(commits, int) else commits)
-    return os.fspath(path)
+    return path
 
 
-def open_store(path: Path, goal_id: str | None = GOAL_ID) -> SqliteStore | FileStore:
+def open_store(path: Path, goal_id: str | None = GOAL_ID) -> Store:
     """The store in an existing file. Without `goal_id` it is any Goal's, and File is read-only."""
-    return (FileStore if raw.is_document(path) else SqliteStore)(path, goal_id, existing_only=True)
+    require_file(path := os.fspath(path))
+    return providers.of_file(path).open_file(path, goal_id)
 
 
 def copy(source: Path, destination: Path) -> str:
@@ -60,26 +52,14 @@ def copy(source: Path, destination: Path) -> str:
     A File store's `store-identity` goes with it, unless the destination's directory has one.
     """
     source, destination = os.fspath(source), os.path.abspath(destination)
-    is_document = raw.is_document(source)
+    provider = _damaging(source)
     if any(os.path.lexists(destination + suffix) for suffix in ("", "-wal")):
         raise InvalidInput(
             "destination_exists",
             f"{destination} or its WAL exists. Nothing was written. Give a new path.",
         )
-    try:
-        os.makedirs(os.path.dirname(destination), 0o700, exist_ok=True)
-        if is_document:
-            _create(destination, raw.read(source))
-            old, new = (
-                os.path.join(os.path.dirname(path), "store-identity")
-                for path in (source, destination)
-            )
-            if os.path.exists(old) and not os.path.exists(new):
-                _create(new, raw.read(old))
-        else:
-            _back_up(source, destination)
-    except (apsw.Error, OSError) as error:
-        raise translate(error, source) from error
+    os.makedirs(os.path.dirname(destination), 0o700, exist_ok=True)
+    provider.copy(source, destination)
     return destination
 
 
@@ -88,22 +68,7 @@ def snapshot(path: Path) -> dict[str, Any]:
 
     For a File store, or where SQLite cannot read the rows, it holds the file's bytes instead.
     """
-    if raw.is_document(path) or not os.path.getsize(path):
-        return {"file": raw.read(path)}
-    queries = {
-        f"{table}.{column}": rows.template(path, "read_column", table, column)
-        for table, columns in rows.COLUMNS.items()
-        for column in columns
-    } | {"index": SQLITE["testing/read_index"]}
-    found: dict[str, Any] = {}
-    with closing(raw.connect(path)) as connection:
-        connection.execute(SQLITE["transaction/begin_read"])
-        for name, sql in queries.items():
-            try:
-                found[name] = connection.execute(sql).fetchall()
-            except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, UnicodeDecodeError):
-                found[name] = None
-    return found | {"file": raw.read(path)} if None in found.values() else found
+    return _damaging(path).snapshot(os.fspath(path))
 
 
 def roll_back(path: Path, cursor: int) -> None:
@@ -111,41 +76,10 @@ def roll_back(path: Path, cursor: int) -> None:
     with closing(open_store(path, None)) as store:
         head = store.head()
         if head is None or not 0 <= cursor < head.cursor:
-            raise raw.cannot_damage(path, f"cursor {cursor} is not before its head")
-        if isinstance(store, FileStore):
-            _roll_back_document(store, cursor)
-            return
-        state = store.scan(cursor - 1, 1).transactions[0][1].text if cursor else None
-    with rows.unguarded(path) as connection:
-        parameters = {"cursor": cursor, "projection": state}
-        connection.execute(SQLITE["testing/roll_back"], parameters).fetchall()
+            raise cannot_damage(path, f"cursor {cursor} is not before its head")
+        _damaging(path).roll_back(os.fspath(path), store, cursor)
 
 
-def _roll_back_document(store: FileStore, cursor: int) -> None:
-    if not cursor:
-        os.unlink(store.path)
-        return
-    earlier = Journal.empty(store.path, store.goal_id or "", store.identity() or "").appended(
-        Commit(
-            expected_revision=None,
-            operation_id=entry.operation_id,
-            projection=projection,
-            events=entry.events,
-            receipts=entry.receipts,
-        )
-        for entry, projection in store.scan(0, cursor).transactions
-    )
-    files.replace(store.path, earlier.text)
-
-
-def _back_up(source: str, destination: str) -> None:
-    copy_store(source, destination)
-    # A backup stands alone, but this copy is to behave as the store does.
-    with closing(raw.connect(destination)) as connection, suppress(apsw.CorruptError):
-        connection.pragma("synchronous", "off")
-        connection.pragma("journal_mode", "wal")
-
-
-def _create(path: str, data: bytes) -> None:
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
+def _damaging(path: Path) -> Damaging:
+    require_file(path)
+    return providers.damaging(providers.of_file(os.fspath(path)).name)

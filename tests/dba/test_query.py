@@ -11,6 +11,7 @@ import pytest
 
 from loopx_sqlite import testing
 from loopx_sqlite.dba.query import readonly
+from loopx_sqlite.sqlite.damage.rows import unguarded
 from tests.support.cli import EXECUTABLE, call
 from tests.support.goals import Project
 
@@ -147,7 +148,7 @@ def test_a_failure_part_way_still_prints_one_object(store):
 
 def test_damaged_text_is_shown_escaped_and_hashed_as_stored(store):
     stored = b"A\xff\x1b[2J\xc2\x9b"
-    with testing.rows.unguarded(store) as connection:
+    with unguarded(store) as connection:
         connection.execute("UPDATE commits SET events = CAST(? AS TEXT) WHERE cursor = 2", [stored])
     sql = "SELECT events, sha256(events) FROM commits WHERE cursor = 2;"
     assert rows(store, sql) == [["A\\xff\x1b[2J\x9b", hashlib.sha256(stored).hexdigest()]]

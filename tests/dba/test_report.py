@@ -8,6 +8,7 @@ import pytest
 
 from loopx_sqlite import testing
 from loopx_sqlite.cli.report.page import page
+from loopx_sqlite.contract import maintenance
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.dba.report import gathering as report
@@ -51,7 +52,7 @@ def sound(tmp_path_factory):
 def test_the_timeline_tells_each_holding_and_how_it_ended(
     tmp_path, provider, bytes_at_once, monkeypatch
 ):
-    monkeypatch.setattr(report, "_STATE_BYTES_AT_ONCE", bytes_at_once)
+    monkeypatch.setattr(maintenance, "_STATE_BYTES_AT_ONCE", bytes_at_once)
     with Project(tmp_path, provider) as project:
         steps = [
             (0, lambda: project.acquire()),

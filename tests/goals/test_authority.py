@@ -38,7 +38,7 @@ def test_selecting_a_provider_does_not_promote(tmp_path, provider):
     registry = tmp_path / "registry.json"
     registry.write_text('{"common_runtime_root": "rt", "goals": [{"id": "g"}]}')
     layout = Layout(tmp_path / "rt", "g")
-    store, _ = selector.provider_store(layout, provider)
+    store = layout.open_store(provider)
     selector.write(layout, provider, store.create())
     store.close()
     with Goal.open("g", registry) as goal:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopx_sqlite.dba.replace import switch
+from loopx_sqlite.goals import selector
 from tests.dba.replace.support import history
 from tests.interop.sites import HOLDER, ok, refused
 from tests.support.postgres import postgres_dsn, postgres_server  # noqa: F401
@@ -75,7 +75,7 @@ def test_loopx_refuses_a_goal_whose_switch_was_cut_short(site, monkeypatch):
         raise OSError("the disk has failed")
 
     with monkeypatch.context() as patch:
-        patch.setattr(switch, "_select", disk_fails)
+        patch.setattr(selector, "select", disk_fails)
         assert refused(site.ours(*command)) == "authority_replacement_unfinished"
     for result in (
         renew(site.loopx, todo_id, 1),

@@ -189,9 +189,9 @@ def _fields(fields: JsonObject) -> str:
 
 
 def _stats_text(found: JsonObject) -> str:
-    facts = found | found.get("sqlite", {})
+    facts = found | found.get(found["provider"], {})
     members, tables = facts.pop("member_bytes"), facts.pop("tables", None)
-    facts.pop("sqlite", None)
+    facts.pop(found["provider"], None)
     for name in ("todos", "leases"):
         facts[name] = ", ".join(f"{n} {status}" for status, n in sorted(facts[name].items())) or 0
     for name in facts:

@@ -18,8 +18,9 @@ from loopx_sqlite.cli.db.target import Target, open_target, target_options
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.contract.verdict import Remedy, Verdict
 from loopx_sqlite.dba.repair import Repair, repair
-from loopx_sqlite.dba.verify import Remedy, Verdict, verify, verify_window
+from loopx_sqlite.dba.verify import verify, verify_window
 
 _Faults = list[tuple[Fault, Remedy]]
 

@@ -139,7 +139,7 @@ def _fault_card(report: Report, name: str, faults: list[Fault]) -> Html:
     listed = grid(["Cursor", "Fault", "Place", "Mended by"], rows)
     if not name:
         source = "No query returns these. They come from the witness, or from "
-        if report.target.store.provider == "sqlite":
+        if report.complaints is not None:
             source += "SQLite's own checks and the audit's comparison of rows."
         else:
             source += f"the proofs of a {report.target.store.provider} store, which are Python."

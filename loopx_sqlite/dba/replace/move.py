@@ -2,15 +2,16 @@
 
 from contextlib import closing
 
+from loopx_sqlite import providers
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.store import Head
+from loopx_sqlite.contract.store import Head, Progress
 from loopx_sqlite.dba.replace import replacement, switch
+from loopx_sqlite.dba.replace.history_copy import HistoryCopy
 from loopx_sqlite.dba.replace.replacement import Replacement
-from loopx_sqlite.dba.replace.switch import Place
-from loopx_sqlite.dba.replace.transcript import Progress, Transcript
 from loopx_sqlite.goals import selector
+from loopx_sqlite.goals.selector import Place
 from loopx_sqlite.leases import names
 
 
@@ -31,8 +32,8 @@ def move(
         if pending := switch.pending(layout):
             return replacement.report(layout, pending) | {"status": "unfinished"}
         return _plan(goal, provider, tenant_id)[0]
-    with replacement.sole_replacer(layout):
-        finished = replacement.settle(goal.authority)
+    with replacement.replacement_lock(layout):
+        finished = replacement.resolve_pending(goal.authority)
         if finished and finished.command == again:
             return replacement.report(layout, finished) | {"status": "resumed"}
         plan, old, new = _plan(goal, provider, tenant_id)
@@ -49,13 +50,15 @@ def _plan(goal: Client, provider: str, tenant_id: str | None) -> tuple[JsonObjec
     if not authority.is_promoted():
         raise authority.not_promoted()
     described = goal.describe()  # Refuses a store that is damaged, retired or rolled back.
-    old = Place.of(selector.read(layout) or {})
+    old = selector.place(layout)
     new = Place(provider, None, selector.tenant(provider, tenant_id or None).get("tenant_id"))
     stays = old.provider == provider and tenant_id in (None, old.tenant_id)
-    if provider == "postgresql" and not stays:
-        with closing(switch.on_server(layout, new, existing_only=False)) as store:
-            if store.identity() and not store.record.retired_to():
-                raise switch.name_taken(layout, new.tenant_id)
+    if (
+        new.is_shared
+        and not stays
+        and providers.shared_maintenance(provider).is_taken(layout.address(*new))
+    ):
+        raise switch.name_taken(layout, new.tenant_id)
     head = authority.store().head()
     plan = {
         "status": "unchanged" if stays else "planned",
@@ -71,18 +74,20 @@ def _plan(goal: Client, provider: str, tenant_id: str | None) -> tuple[JsonObjec
 
 def _copy_and_switch(goal: Client, incoming: Replacement, progress: Progress | None) -> list[str]:
     authority, old = goal.authority, incoming.switch.old
-    shared = old.provider == "postgresql"
-    source = switch.on_server(authority.layout, old) if shared else authority.raw_store()
+    shared, address = old.is_shared, authority.layout.address(*old)
+    # A shared store is read on after it is retired, which the Goal's own handle would refuse.
+    retirable = providers.maintenance(old.provider).existing(address) if shared else None
+    source = retirable or authority.raw_store()
     with closing(source):
-        transcript = Transcript(source, incoming.store)
-        transcript.fill(progress)
-        transcript.draw_near()
+        copy = HistoryCopy(source, incoming.store)
+        copy.fill(progress)
+        copy.catch_up_early()
         with incoming.writers_stopped(retire=shared):
             if not shared:
-                authority.store().head()  # The witness has its say on the last commits too.
-            transcript.catch_up()
+                authority.store().head()  # A store that was rolled back meanwhile is not moved.
+            copy.catch_up()
             # On one host, the lease of an agent that is not registered keeps nobody out.
-            return goal.add_agents(*_holders(transcript.head)) if shared else []
+            return goal.add_agents(*_holders(copy.head)) if shared else []
 
 
 def _holders(head: Head | None) -> list[str]:

@@ -1,35 +1,32 @@
 """Replacing a Goal's authority, for a move or a restore: build aside, stop the writers, switch."""
 
 import errno
-import glob
 import os
-import re
 import time
-from binascii import hexlify
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from file_provider.store import FileStore
+from loopx_sqlite import providers
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import Busy, Error, GoalUnavailable, StoreUnavailable
+from loopx_sqlite.contract.errors import Busy, Error, GoalUnavailable
 from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.maintenance import STAGING
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.dba.replace import switch
-from loopx_sqlite.dba.replace.switch import Place, Switch
+from loopx_sqlite.dba.replace.switch import Switch
 from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.sqlite.store import SqliteStore
+from loopx_sqlite.goals.selector import Place
 
 _WAIT_SECONDS = 5
-_FILE_IDENTITY = rb"file:[0-9a-f]{32}"
 
 
 @contextmanager
-def sole_replacer(layout: Layout) -> Iterator[None]:
+def replacement_lock(layout: Layout) -> Iterator[None]:
     """Keeps other moves and restores out. Writers go on."""
-    with FileLock(switch.shelf(layout, layout.short_digest), _WAIT_SECONDS):
+    with FileLock(switch.attempt_directory(layout, layout.short_digest), _WAIT_SECONDS):
         try:
             yield
         finally:
@@ -38,7 +35,7 @@ def sole_replacer(layout: Layout) -> Iterator[None]:
                     switch.discard_unused_copies(layout)
 
 
-def settle(authority: Authority, *, server_is_lost: bool = False) -> Switch | None:
+def resolve_pending(authority: Authority, *, server_is_lost: bool = False) -> Switch | None:
     """Finish or undo a switch that was cut short. Returns it if it was finished."""
     layout = authority.layout
     if (pending := switch.pending(layout)) is None:
@@ -49,10 +46,7 @@ def settle(authority: Authority, *, server_is_lost: bool = False) -> Switch | No
         except Error as error:
             if not (server_is_lost and error.code == switch.NOT_ON_SERVER):
                 raise
-            lost = pending.new if pending.sealed_at else pending.old
-            selector.write(
-                layout, lost.provider, lost.identity or "", tenant_id=lost.tenant_id or ""
-            )
+            selector.select(layout, pending.new if pending.sealed_at else pending.old)
             return None
     return pending if pending.sealed_at else None
 
@@ -65,7 +59,7 @@ def report(layout: Layout, done: Switch) -> JsonObject:
         "tenant_id": done.new.tenant_id,
         "store_identity": done.new.identity,
         "cursor": str(done.sealed_at[0]) if done.sealed_at else None,
-        "kept": switch.shelf(layout, done.name),
+        "kept": switch.attempt_directory(layout, done.name),
     }
 
 
@@ -117,13 +111,7 @@ class Replacement:
     def _seal(self) -> tuple[int, str]:
         head = self.store.head()
         assert head is not None
-        self.store.close()
-        if isinstance(self.store, SqliteStore) and os.path.exists(f"{self.store.path}-wal"):
-            raise StoreUnavailable(
-                "provider_write_unavailable",
-                f"the copy {self.store.path} could not be written out in full. The Goal is as it "
-                "was. Check the free space there, then try again.",
-            )
+        providers.maintenance(self.store.provider).close_staged(self.store)
         return head.cursor, head.fingerprint
 
     @contextmanager
@@ -143,35 +131,11 @@ class Replacement:
 
 
 def _stage(layout: Layout, name: str, new: Place) -> Store:
-    directory = switch.shelf(layout, name)
-    files.make_directory(f"{directory}/incoming")
-    for home in map(layout.store_directory, ("sqlite", "file")):
+    directory = switch.attempt_directory(layout, name)
+    files.make_directory(f"{directory}/{STAGING}")
+    for home in map(layout.store_directory, providers.goal_names(shared=False)):
         if os.path.isdir(home) and os.stat(home).st_dev != os.stat(directory).st_dev:
             raise OSError(errno.EXDEV, f"It must be on the same file system as {directory}", home)
-    if new.provider == "postgresql":
-        files.replace(f"{directory}/incoming/{switch.ON_SERVER}", b"")
-        staged = new._replace(tenant_id=switch.staging_tenant(name))
-        return switch.on_server(layout, staged, existing_only=False)
-    path = switch.staged_path(layout, name, new.provider)
-    if new.provider == "sqlite":
-        return SqliteStore(path, layout.goal_id)
-    return FileStore(path, layout.goal_id, identity=_shared_identity(layout, directory))
-
-
-def _shared_identity(layout: Layout, shelf: str) -> str:
-    """The identity of all File stores of the root. A lost one is put back from their documents."""
-    directory = layout.store_directory("file")
-    path = f"{directory}/store-identity"
-    with FileLock(path, _WAIT_SECONDS, "store_identity_lock_timeout"):
-        text = files.read(path)
-        if text and re.fullmatch(_FILE_IDENTITY, text):
-            return text.decode()
-        named = []
-        for document in glob.glob(f"{glob.escape(directory)}/authority-store-*.json"):
-            pattern = rb'"store_identity"\s*:\s*"(%b)"' % _FILE_IDENTITY
-            named += re.findall(pattern, files.read(document) or b"")[-1:]
-        identity: bytes = max(named, key=named.count, default=b"file:" + hexlify(os.urandom(16)))
-        if text is not None:
-            files.replace(f"{shelf}/store-identity", text)
-        files.replace(path, identity)
-        return identity.decode()
+    if new.is_shared:
+        files.replace(f"{directory}/{STAGING}/{switch.ON_SERVER}", b"")
+    return providers.maintenance(new.provider).stage(layout.address(*new), directory)

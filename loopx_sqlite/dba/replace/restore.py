@@ -4,7 +4,7 @@ import os
 from collections import deque
 from contextlib import closing, suppress
 
-from file_provider.store import FileStore
+from loopx_sqlite import providers
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.advice import restore_command
 from loopx_sqlite.contract.canonical import JsonObject
@@ -16,17 +16,15 @@ from loopx_sqlite.contract.errors import (
     StoreDamaged,
     StoreUnsupported,
 )
-from loopx_sqlite.contract.store import Store
-from loopx_sqlite.dba import salvage
-from loopx_sqlite.dba.replace import remains, replacement, restore_commit, switch, transcript
+from loopx_sqlite.contract.maintenance import StateAt
+from loopx_sqlite.contract.store import Progress, Store
+from loopx_sqlite.dba.replace import history_copy, locating, replacement, restore_commit, switch
+from loopx_sqlite.dba.replace.history_copy import HistoryCopy
 from loopx_sqlite.dba.replace.replacement import Replacement
-from loopx_sqlite.dba.replace.transcript import Progress, Transcript
-from loopx_sqlite.dba.salvage import Salvaged
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.goals import creation, fence, selector, witness
 from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.leases.state import State, first_projection
-from loopx_sqlite.sqlite.store import SqliteStore
 from loopx_sqlite.unpromoted import promotion
 from loopx_sqlite.unpromoted.lease_files import LeaseFiles
 
@@ -62,8 +60,8 @@ def restore(
             return replacement.report(layout, pending) | {"status": "unfinished"}
         with closing(_Restore(goal, source, head_only, tenant_id)) as job:
             return job.plan()
-    with replacement.sole_replacer(layout):
-        finished = replacement.settle(goal.authority, server_is_lost=source != CURRENT)
+    with replacement.replacement_lock(layout):
+        finished = replacement.resolve_pending(goal.authority, server_is_lost=source != CURRENT)
         if finished and finished.command == again:
             return replacement.report(layout, finished) | {"status": "resumed"}
         with closing(_Restore(goal, source, head_only, tenant_id)) as job:
@@ -76,13 +74,12 @@ class _Restore:
         self._goal, self._layout = goal, (layout := goal.authority.layout)
         self._source_name, self._head_only = source, head_only or source == EMPTY
         self._fault: str | None = None
-        self._place = place = remains.locate(goal.registry(), layout, tenant_id)
-        self._current = remains.open_store(layout, place)
+        self._place = place = locating.locate(goal.registry(), layout, tenant_id)
+        self._current = locating.open_store(layout, place)
         self._new_fence = self._fence_to_raise()
-        self._from_current = source == CURRENT or (
-            isinstance(self._current, SqliteStore | FileStore)
-            and os.path.realpath(source) == os.path.realpath(self._current.path)
-        )
+        own = layout.store_path(place.provider) if self._current else None
+        is_own = own is not None and os.path.realpath(source) == os.path.realpath(own)
+        self._from_current = source == CURRENT or is_own
         self._source: Store | None = self._current if self._from_current else None
         if self._from_current and self._current is None:
             raise self._nothing_left("the Goal's store is missing or empty")
@@ -106,7 +103,7 @@ class _Restore:
             try:
                 self._newest()
                 if head := self._source.head():
-                    deque(transcript.commits(self._source, 0, head), maxlen=0)
+                    deque(history_copy.commits(self._source, 0, head), maxlen=0)
             except (StoreDamaged, StoreUnsupported) as damage:
                 self._give_up_history(damage)
         return self._summary(*self._newest(), self._replaced()) | {"status": "planned"}
@@ -126,10 +123,10 @@ class _Restore:
         with closing(Replacement(self._goal.authority, again, self._place, new)) as incoming:
             store, copy = incoming.store, None
             if self._source and not self._head_only:
-                copy = Transcript(self._source, store)
+                copy = HistoryCopy(self._source, store)
                 copy.fill(progress)
-                copy.draw_near()
-            retire = self._place.provider == "postgresql" and self._current is not None
+                copy.catch_up_early()
+            retire = self._place.is_shared and self._current is not None
             with incoming.writers_stopped(retire=retire, new_fence=self._new_fence):
                 if copy:
                     copy.catch_up()
@@ -144,11 +141,11 @@ class _Restore:
                     f"restore:{os.urandom(16).hex()}",
                     {name: summary[name] for name in ("source_cursor", "history_kept")},
                 )
-                transcript.append(store, commit)
+                history_copy.append(store, commit)
                 self.close()
         return summary | replacement.report(self._layout, incoming.switch) | {"status": "restored"}
 
-    def _summary(self, cursor: int, state: State, replaced: Salvaged | None) -> JsonObject:
+    def _summary(self, cursor: int, state: State, replaced: StateAt | None) -> JsonObject:
         before = self._valid(replaced) or state
         return {
             "goal_id": state.goal_id,
@@ -164,13 +161,13 @@ class _Restore:
             "fence_raised": self._new_fence is not None,
         }
 
-    def _newest(self, found: Salvaged | None = None) -> tuple[int, State]:
+    def _newest(self, found: StateAt | None = None) -> tuple[int, State]:
         """The state to go on from, which must be this Goal's."""
         goal_id = self._layout.goal_id
         if self._source is None:
             return 0, State(goal_id, first_projection(goal_id))
         if found is None and self._head_only:
-            found = salvage.from_store(self._source, goal_id)
+            found = self._salvage(self._source)
         elif found is None and (head := self._source.head()):
             found = head.cursor, head.projection
         if found is None:
@@ -181,13 +178,16 @@ class _Restore:
             reason = f"{self._described()} holds no valid state of {goal_id!r}: {error}"
             raise self._nothing_left(reason) from None
 
-    def _valid(self, found: Salvaged | None) -> State | None:
+    def _valid(self, found: StateAt | None) -> State | None:
         with suppress(BadState):
             return State(self._layout.goal_id, found[1]) if found else None
         return None
 
-    def _replaced(self) -> Salvaged | None:
-        return salvage.from_store(self._current, self._layout.goal_id) if self._current else None
+    def _replaced(self) -> StateAt | None:
+        return self._salvage(self._current) if self._current else None
+
+    def _salvage(self, store: Store) -> StateAt | None:
+        return providers.maintenance(store.provider).salvage(store, self._layout.goal_id)
 
     def _give_up_history(self, damage: StoreDamaged | StoreUnsupported) -> None:
         head_only = restore_command(self._layout.goal_id, self._source_name) + " --head-only"

@@ -2,28 +2,23 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.projection import EMPTY, Projection
-from loopx_sqlite.contract.store import Store
+from loopx_sqlite.contract.verdict import Remedy
 from loopx_sqlite.dba.query.fault_queries import FaultQuery, queries_that_show
 from loopx_sqlite.dba.report.timeline import Timeline
 from loopx_sqlite.dba.stats import records
 from loopx_sqlite.dba.target import Target
-from loopx_sqlite.dba.verify import Expectation, Remedy, verify
-from loopx_sqlite.sqlite import proofs
-from loopx_sqlite.sqlite.connection import Database
-from loopx_sqlite.sqlite.walk import walk
+from loopx_sqlite.dba.verify import expectation, verify
 
 SIGNATURE = "<!DOCTYPE html>\n<!-- loopx-sqlite report -->\n"
 
 _LISTED_FAULTS = 100
-_STATE_BYTES_AT_ONCE = 4 << 20
 
 
 @dataclass
@@ -54,14 +49,13 @@ class Report:
 def gather(target: Target) -> Report:
     store, goal = target.store, target.goal
     report = Report(target, store.now(), goal.goal_id if goal else None)
-    sqlite_path = target.path if store.provider == "sqlite" else None
     with suppress(StoreDamaged, StoreUnsupported):  # `verify` refuses what is not a store at all.
         report.identity = store.identity()
-        report.goal_id = report.goal_id or getattr(store, "goal_id", None)
+        report.goal_id = report.goal_id or store.goal_id
 
     # The states come first, so that the audit covers every commit shown while writers go on.
     with suppress(StoreDamaged, StoreUnsupported):
-        states = _sqlite_states(sqlite_path, report) if sqlite_path else _states(store, report)
+        report.newest, states = target.maintenance.provable_states(store)
         for cursor, state in states:
             report.timeline.observe(cursor, records(state.member("leases")))
             report.state = state
@@ -77,10 +71,10 @@ def gather(target: Target) -> Report:
         report.newest = verdict.last or report.newest
     is_behind = "store_rolled_back" in report.fault_counts
     report.timeline.finish(report.newest + is_behind, report.now)
-    if sqlite_path and faults:
-        expected = Expectation.of(target)
+    if faults and (database := target.maintenance.database(store)):
+        expected = expectation(target)
         listed = list(report.faults)
-        report.queries = queries_that_show(sqlite_path, listed, expected.goal_id, expected.identity)
+        report.queries = queries_that_show(database, listed, expected.goal_id, expected.identity)
     return report
 
 
@@ -108,39 +102,3 @@ def _is_report(path: str, target: Target) -> bool:
         return False
     with open(path, "rb") as file:
         return file.read(len(SIGNATURE)) == SIGNATURE.encode()
-
-
-def _states(store: Store, report: Report) -> Iterator[tuple[int, Projection]]:
-    head = store.head()
-    if head is None:
-        return
-    report.newest, step = head.cursor, _step(len(head.projection.text))
-    for start in range(1, head.cursor + 1, WINDOW):
-        end = min(start + WINDOW, head.cursor + 1)
-        with suppress(StoreDamaged):
-            for first in range(start, end, step):
-                for entry, state in store.scan(first - 1, min(step, end - first)).transactions:
-                    yield entry.cursor, state
-
-
-def _sqlite_states(path: str, report: Report) -> Iterator[tuple[int, Projection]]:
-    """Not `scan`, which proves the head first, and so shows nothing if only that is damaged."""
-    with closing(Database(path)) as database:
-        with database.transaction() as tx:
-            report.newest, _ = tx.first("read_extent", start=1)
-            windows = tx.rows("examine/list_windows")
-        for start, last in windows:
-            with suppress(StoreDamaged), database.transaction() as tx:
-                step = _step(tx.first("read_extent", start=start)[1])
-                states = proofs.prove_states(tx, start, min(start + step - 1, last))
-                yield from enumerate(map(Projection, states), start)
-                # Large states come a few at a time, each walk going on from the one before.
-                for known_at in range(start + step - 1, last, step):
-                    end, known = min(known_at + step, last), states[-1]
-                    faults, states = walk(tx, known_at, end, known=known, states_from=known_at + 1)
-                    proofs.require_sound(tx, faults)
-                    yield from enumerate(map(Projection, states), known_at + 1)
-
-
-def _step(state_bytes: int) -> int:
-    return min(max(_STATE_BYTES_AT_ONCE // (state_bytes + 1), 1), WINDOW)

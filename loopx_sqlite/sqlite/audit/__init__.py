@@ -2,9 +2,9 @@
 
 `examination` leads. It has `survey` and `metadata` settle whose store this is and where its history
 ends, `windows` prove each window, and `diagnosis` name the damaged cells of one that fails. All
-read through `raw_store`. They yield `findings`, whose mends `mending` applies.
+read through `raw_store`. They yield `findings`, which `verdict` sums up and `mending` applies.
 """
 
-from loopx_sqlite.sqlite.audit.examination import Progress, audit, examine, integrity_complaints
+from loopx_sqlite.sqlite.audit.examination import audit
 
-__all__ = ["Progress", "audit", "examine", "integrity_complaints"]
+__all__ = ["audit"]

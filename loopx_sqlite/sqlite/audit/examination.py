@@ -4,12 +4,13 @@ The window proofs say which windows are sound, and only one that is not is diagn
 Each has a snapshot of its own, so a long audit does not hold back the WAL.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from loopx_sqlite.contract.deltas import checkpoint_of
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
+from loopx_sqlite.contract.store import Progress
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.audit.diagnosis import Diagnosis
 from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, REBUILD_INDEX, Finding, Mend
@@ -17,8 +18,6 @@ from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore
 from loopx_sqlite.sqlite.audit.survey import Survey, survey
 from loopx_sqlite.sqlite.audit.windows import Windows, end_of, start_of
 from loopx_sqlite.sqlite.connection import Database
-
-Progress = Callable[[int, int], None]
 
 _INDEX = "commits.operation_id"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from loopx_sqlite import testing
-from loopx_sqlite.dba.replace import transcript
+from loopx_sqlite.contract import maintenance
+from loopx_sqlite.dba.replace.history_copy import HistoryCopy
 from loopx_sqlite.dba.replace.move import move as move_goal
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.postgresql.record import StoreRecord
@@ -26,7 +27,7 @@ from tests.support.goals import refusal
 
 
 def test_a_round_trip_keeps_every_commit_the_live_lease_and_old_replays(project_on, monkeypatch):
-    monkeypatch.setattr(transcript, "_PAGE_COMMITS", 10)
+    monkeypatch.setattr(maintenance, "PAGE_COMMITS", 10)
     project = project_on("sqlite", "postgresql", real_time=True)
     project.acquire()
     project.edit(lambda value: value.update(odd={"10": 1e21, "9": "é\u0000", "": [0.1]}))
@@ -96,7 +97,7 @@ def test_a_copy_that_differs_is_not_used(project_on, monkeypatch):
     monkeypatch.setattr(SqliteStore, "fill", losing_receipts)
     with project.refuses("copy_not_verified"):
         move_goal(project.goal, "sqlite", execute=True)
-    assert not os.path.exists(project.layout.sqlite_store)
+    assert not os.path.exists(project.layout.store_path("sqlite"))
 
 
 def test_agents_never_notice_a_move(project_on):
@@ -192,15 +193,15 @@ def test_other_hosts_are_told_how_to_join_a_replaced_store(project_on, postgres_
 def test_a_move_never_takes_the_place_of_a_goal_in_service(
     project_on, postgres_server, monkeypatch, when
 ):
-    project, near = project_on("sqlite", "postgresql"), transcript.Transcript.draw_near
+    project, near = project_on("sqlite", "postgresql"), HistoryCopy.catch_up_early
     if when == "before":
         project_on("postgresql")
     else:
-        monkeypatch.setattr(transcript.Transcript, "draw_near", lambda _: project_on("postgresql"))
+        monkeypatch.setattr(HistoryCopy, "catch_up_early", lambda _: project_on("postgresql"))
     with project.refuses("goal_already_exists"):
         move_goal(project.goal, "postgresql", execute=True)
     assert postgres_server.sql("SELECT tenant_id FROM loopx_sqlite.stores") == [("default",)]
-    monkeypatch.setattr(transcript.Transcript, "draw_near", near)
+    monkeypatch.setattr(HistoryCopy, "catch_up_early", near)
     assert move(project, "postgresql", "--tenant-id", "ours")["tenant_id"] == "ours"
     assert project.acquire().status == "applied"
 

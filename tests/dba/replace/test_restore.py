@@ -11,8 +11,8 @@ import pytest
 from loopx_sqlite import Error, Goal, testing
 from loopx_sqlite.contract.store import Commit, Conflict
 from loopx_sqlite.dba.replace.restore import restore as restore_goal
-from loopx_sqlite.dba.set_aside import set_aside
 from loopx_sqlite.dba.target import file_target
+from loopx_sqlite.sqlite.maintenance import MAINTENANCE
 from tests.dba.replace.support import (
     PROVIDERS,
     back_up,
@@ -122,7 +122,7 @@ def test_another_process_s_snapshot_neither_blocks_a_restore_nor_costs_a_commit(
 def test_a_file_put_in_the_place_of_one_set_aside_never_displaces_it(tmp_path):
     for text in ("first", "second"):
         (tmp_path / "store").write_text(text)
-        set_aside(str(tmp_path / "store"), str(tmp_path / "kept"))
+        MAINTENANCE.set_aside(str(tmp_path / "store"), str(tmp_path / "kept"))
     assert sorted(contents(tmp_path).values()) == [b"first", b"second"]
     assert not (tmp_path / "store").exists()
 
@@ -309,7 +309,7 @@ def test_a_lost_runtime_root_never_leads_to_a_local_rival(project_on, monkeypatc
             patch.delenv("LOOPX_POSTGRES_DSN")
         result = project.call("db restore", "--from", backup, "--execute")
     assert refused(result) == "local_authority_selector_missing"
-    assert not os.path.exists(project.layout.sqlite_store)
+    assert not os.path.exists(project.layout.store_path("sqlite"))
     assert restore(project, "current", "--tenant-id", "default")["provider"] == "postgresql"
     assert works(project)
 

@@ -3,17 +3,14 @@
 import os
 from contextlib import closing, suppress
 
-from file_provider.store import FileStore
+from loopx_sqlite import providers
 from loopx_sqlite.contract.advice import join_command
 from loopx_sqlite.contract.errors import GoalUnavailable, InvalidInput
 from loopx_sqlite.contract.store import Store
-from loopx_sqlite.dba import salvage
-from loopx_sqlite.dba.replace import switch
-from loopx_sqlite.dba.replace.switch import Place
 from loopx_sqlite.goals import selector, witness
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Registry
-from loopx_sqlite.sqlite.store import SqliteStore
+from loopx_sqlite.goals.selector import Place
 
 
 def locate(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:
@@ -21,14 +18,15 @@ def locate(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:
     place = _selected(layout) or _local(layout) or _witnessed(layout)
     if place is None:
         # A Goal may have moved to the server since it was made, and only its root recorded that.
-        shared = tenant_id is not None or selector.dsn()
-        place = Place("postgresql" if shared else _first_provider(registry, layout))
-    if place.provider == "postgresql" and not place.tenant_id:
+        shared = map(providers.get, providers.goal_names(shared=True))
+        servers = [p.name for p in shared if tenant_id is not None or p.is_configured()]
+        place = Place(servers[0] if servers else _first_provider(registry, layout))
+    if place.is_shared and not place.tenant_id:
         if tenant_id is None:
             raise _tenant_unknown(layout, is_certain=bool(place.identity))
         place = place._replace(tenant_id=selector.tenant(place.provider, tenant_id)["tenant_id"])
-        with closing(switch.on_server(layout, place)) as store:
-            place = place._replace(tenant_id=store.record.tenant_now() or place.tenant_id)
+        found = providers.shared_maintenance(place.provider).tenant_of(layout.address(*place))
+        place = place._replace(tenant_id=found or place.tenant_id)
     if tenant_id not in (None, place.tenant_id):
         raise InvalidInput(
             "invalid_tenant_id",
@@ -40,16 +38,7 @@ def locate(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:
 
 def open_store(layout: Layout, place: Place) -> Store | None:
     """Whatever is in the store's place. A file need not have the identity that was selected."""
-    if place.provider == "postgresql":
-        with closing(switch.on_server(layout, place, existing_only=False)) as store:
-            if (row := store.record.row()) is None:
-                return None
-            store.record.in_service(row)  # A retired store's Goal lives on elsewhere.
-        return switch.on_server(layout, place)
-    path = switch.local_path(layout, place.provider)
-    if not (os.path.exists(path) and os.path.getsize(path)):
-        return None
-    return (SqliteStore if place.provider == "sqlite" else FileStore)(path, None)
+    return providers.maintenance(place.provider).existing(layout.address(*place))
 
 
 def _selected(layout: Layout) -> Place | None:
@@ -60,7 +49,7 @@ def _selected(layout: Layout) -> Place | None:
 
 
 def _local(layout: Layout) -> Place | None:
-    found = [Place(p) for p in ("sqlite", "file") if os.path.lexists(switch.local_path(layout, p))]
+    found = list(map(Place, layout.local_stores()))
     if len(found) > 1:  # A migration by LoopX leaves its source in place, with the shorter history.
         return max(found, key=lambda place: _length(layout, place))
     return found[0] if found else None
@@ -70,24 +59,23 @@ def _length(layout: Layout, place: Place) -> int:
     if (store := open_store(layout, place)) is None:
         return 0
     with closing(store):
-        return (salvage.from_store(store, layout.goal_id) or (0,))[0]
+        return (providers.maintenance(place.provider).salvage(store, layout.goal_id) or (0,))[0]
 
 
 def _witnessed(layout: Layout) -> Place | None:
     if not (found := witness.all_of(layout)):
         return None
     *_, provider, digits = max(found, key=os.path.getmtime).split("-")
-    if provider == "postgresql":
-        return Place(provider, f"{provider}:{digits}")
-    return Place("file" if provider == "file" else "sqlite")
+    place = Place(provider if provider in providers.goal_names() else providers.DEFAULT)
+    return place._replace(identity=f"{provider}:{digits}") if place.is_shared else place
 
 
 def _first_provider(registry: Registry, layout: Layout) -> str:
     with suppress(KeyError, TypeError):
         provider = registry.require(layout.goal_id)["coordination"]["storage_target"]["provider"]
-        if provider in selector.PROVIDERS:
+        if provider in providers.goal_names():
             return str(provider)
-    return "sqlite"
+    return providers.DEFAULT
 
 
 def _tenant_unknown(layout: Layout, *, is_certain: bool) -> GoalUnavailable:

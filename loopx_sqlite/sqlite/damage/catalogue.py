@@ -5,11 +5,10 @@ from contextlib import closing
 from functools import partial
 
 from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.damage import Damage, Path, SeenBy
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.testing import raw, rows, stores
-from loopx_sqlite.testing.damage import Damage, SeenBy
-from loopx_sqlite.testing.raw import Path
+from loopx_sqlite.sqlite.damage import raw, rows
 
 _INDEX = "sqlite_autoindex_commits_1"
 _FAR = 1000 * WINDOW
@@ -34,7 +33,7 @@ def damages(newest: int, cursors: list[int]) -> Iterator[Damage]:
         "commits",
         None,
         "goal",
-        partial(stores.roll_back, cursor=0),
+        partial(rows.roll_back_to, cursor=0, state=None),
         "a store without rows reads as a new one; only its Goal is sure that it had commits",
     )
 

@@ -10,10 +10,9 @@ from contextlib import closing, contextmanager, suppress
 
 import apsw
 
-from loopx_sqlite.contract.errors import Busy, InvalidInput
+from loopx_sqlite.contract.damage import Path, cannot_damage, require_file
+from loopx_sqlite.contract.errors import Busy
 from loopx_sqlite.sqlite.connection import BUSY_SECONDS
-
-Path = str | os.PathLike[str]
 
 
 def read(path: Path, offset: int = 0, length: int | None = None) -> bytes:
@@ -21,11 +20,6 @@ def read(path: Path, offset: int = 0, length: int | None = None) -> bytes:
         rest = max(file.xFileSize() - offset, 0)
         length = rest if length is None else min(length, rest)
         return bytes(file.xRead(length, offset)) if length else b""
-
-
-def is_document(path: Path) -> bool:
-    """Is this a File store rather than a SQLite one?"""
-    return os.fspath(path).endswith(".json") or read(path, 0, 1) == b"{"
 
 
 def overwrite(path: Path, offset: int, data: bytes) -> None:
@@ -50,6 +44,11 @@ def truncate(path: Path, size: int) -> None:
     os.truncate(path, size)
 
 
+def halve(path: Path) -> None:
+    checkpoint(path)
+    truncate(path, os.path.getsize(path) // 2)
+
+
 def checkpoint(path: Path) -> None:
     """Empty the WAL into the file, whose pages it would otherwise hide."""
     wal = f"{os.fspath(path)}-wal"
@@ -64,37 +63,22 @@ def checkpoint(path: Path) -> None:
 
 def connect(path: Path) -> apsw.Connection:
     """A connection without the store's safeguards."""
-    _require_file(path)
+    require_file(path)
     connection = apsw.Connection(os.path.abspath(path), apsw.SQLITE_OPEN_READWRITE)
     connection.set_busy_timeout(BUSY_SECONDS * 1000)
     return connection
 
 
-def cannot_damage(path: Path, reason: str) -> InvalidInput:
-    return InvalidInput(
-        "damage_not_applicable",
-        f"cannot damage {path}: {reason}. Nothing was written. "
-        "`damages(path)` lists what applies to a store.",
-    )
-
-
 def _prepare(path: Path, offset: int) -> None:
-    _require_file(path)
+    require_file(path)
     if offset < 0:
         raise cannot_damage(path, f"it has no byte at offset {offset}")
     checkpoint(path)
 
 
-def _require_file(path: Path) -> None:
-    if not os.path.isfile(path):
-        raise InvalidInput(
-            "store_missing", f"there is no file at {path}. Nothing was written. Check the path."
-        )
-
-
 @contextmanager
 def _opened(path: Path, mode: int) -> Iterator[apsw.VFSFile]:
-    _require_file(path)
+    require_file(path)
     file = apsw.VFSFile("unix", os.path.abspath(path), [mode | apsw.SQLITE_OPEN_MAIN_DB, 0])
     try:
         yield file

@@ -1,14 +1,15 @@
 """The named damages of a File store. Every call proves the whole document, so sees them all."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from loopx_sqlite.contract import canonical
+from file_provider.journal import Journal
+from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.testing import raw
-from loopx_sqlite.testing.damage import Damage
-from loopx_sqlite.testing.raw import Path
+from loopx_sqlite.contract.damage import Damage, Path
+from loopx_sqlite.contract.store import Store
 
 _HEADER = ("schema_version", "goal_id", "store_identity", "provider_revision", "cursor", "head")
 _RECORD = ("cursor", "provider_revision", "operation_id", "events", "receipts", "state")
@@ -28,15 +29,34 @@ def damages(newest: int, cursors: list[int]) -> Iterator[Damage]:
     yield _damage("history:deleted", None, "committed", None, lambda d: d["committed"].clear())
 
 
+def copy(source: str, destination: str) -> None:
+    files.publish(files.stage(destination, files.read(source) or b"", sync=False), destination)
+    old, new = (os.path.join(os.path.dirname(p), "store-identity") for p in (source, destination))
+    if (identity := files.read(old)) is not None and not os.path.exists(new):
+        files.replace(new, identity)
+
+
+def snapshot(path: str) -> dict[str, Any]:
+    return {"file": files.read(path)}
+
+
+def roll_back(path: str, store: Store, cursor: int) -> None:
+    if not cursor:
+        os.unlink(path)
+        return
+    earlier = (entry.as_commit(state) for entry, state in store.scan(0, cursor).transactions)
+    empty = Journal.empty(path, store.goal_id or "", store.identity() or "")
+    files.replace(path, empty.appended(earlier).text)
+
+
 def _damage(
     name: str, cursor: int | None, table: str, field: str | None, edit: Callable[[JsonObject], None]
 ) -> Damage:
     def apply(path: Path) -> None:
-        document = canonical.decode(raw.read(path))
-        edit(document)
-        text = canonical.encode(document, -8)
-        raw.truncate(path, 0)
-        raw.overwrite(path, 0, text)
+        with open(path, "r+b") as file:
+            edit(document := canonical.decode(file.read()))
+            file.seek(0)
+            file.truncate(file.write(canonical.encode(document, -8)))
 
     return Damage(name, cursor, table, field, "load", apply)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import apsw
 
+from loopx_sqlite.contract.damage import Path, cannot_damage
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.testing.raw import Path, cannot_damage, connect
+from loopx_sqlite.sqlite.damage.raw import connect
 
 COLUMNS = {
     "metadata": ("singleton", "schema_version", "goal_id", "store_identity"),
@@ -59,6 +60,12 @@ def add_row(path: Path, table: str, key: int) -> None:
 def set_index_entry(path: Path, cursor: int, points_to: int | None) -> None:
     """Make the index send a commit's operation id to another cursor, or with None lose it."""
     _edit(path, SQLITE["testing/set_index_entry"], True, cursor=cursor, points_to=points_to)
+
+
+def roll_back_to(path: Path, cursor: int, state: bytes | None) -> None:
+    with unguarded(path) as connection:
+        parameters = {"cursor": cursor, "projection": state}
+        connection.execute(SQLITE["testing/roll_back"], parameters).fetchall()
 
 
 def template(path: Path, name: str, table: str, column: str | None = None) -> str:

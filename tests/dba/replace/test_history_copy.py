@@ -3,9 +3,11 @@ from contextlib import closing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loopx_sqlite.contract import maintenance
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.dba.replace import transcript
+from loopx_sqlite.dba.replace import history_copy
+from loopx_sqlite.sqlite.maintenance import _split
 from loopx_sqlite.sqlite.store import SqliteStore
 
 # Few keys and values, so that the end of a nested object often looks like the end of the state.
@@ -19,12 +21,12 @@ STATES = st.dictionaries(KEYS, LEAVES | st.dictionaries(KEYS, LEAVES, max_size=2
 def test_splitting_a_state_by_the_one_before_never_changes_it(states):
     members = {}
     for state in map(Projection.of, states):
-        members = transcript._split(state.text, members)
+        members = _split(state.text, members)
         assert members == {key: state.member_text(key) for key in state.value()}
 
 
 def test_large_states_are_read_a_few_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(transcript, "_PAGE_BYTES", 50_000)
+    monkeypatch.setattr(maintenance, "_PAGE_BYTES", 50_000)
     states = [{"n": n, "padding": "x" * 10_000} for n in range(70)]
     with closing(SqliteStore(tmp_path / "store", "g")) as store:
         store.fill(
@@ -33,6 +35,6 @@ def test_large_states_are_read_a_few_at_a_time(tmp_path, monkeypatch):
         )
         limits, scan = [], store.scan
         store.scan = lambda after, limit: limits.append(limit) or scan(after, limit)
-        read = transcript.commits(store, 0, store.head(), to_write=True)
+        read = history_copy.commits(store, 0, store.head(), to_write=True)
         assert [commit.projection.value() for commit in read] == states
     assert max(limits) == 4

@@ -1,0 +1,70 @@
+"""Copying and replacing a File store."""
+
+import glob
+import re
+import shutil
+from collections.abc import Iterator
+
+from file_provider import salvage
+from file_provider.journal import Journal
+from file_provider.provider import PROVIDER
+from file_provider.store import LOCK_WAIT_SECONDS, FileStore
+from loopx_sqlite.contract import files, maintenance
+from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.maintenance import LocalMaintenance, StateAt
+from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.provider import Address
+from loopx_sqlite.contract.store import (
+    Entry,
+    Head,
+    Store,
+    identity_pattern,
+    is_store_identity,
+    new_identity,
+)
+
+
+class FileMaintenance(LocalMaintenance[FileStore]):
+    provider = PROVIDER
+
+    def copy(self, source: str, staged: str) -> None:
+        shutil.copyfile(source, staged)  # Writers replace it whole.
+
+    def salvage_without_head(self, store: FileStore, goal_id: str) -> StateAt | None:
+        return salvage.newest_state(store.path, goal_id)
+
+    def transactions(
+        self, store: FileStore, after: int, head: Head, to_write: bool
+    ) -> Iterator[tuple[Entry, Projection]]:
+        if head.cursor - after <= maintenance.PAGE_COMMITS:
+            return super().transactions(store, after, head, to_write)
+        # Each page would read the whole document again.
+        journal = Journal.read(store.path, files.read(store.path) or b"", store.goal_id)
+        if journal.cursor < head.cursor:
+            raise maintenance.not_verified(maintenance.REPLACED_WHILE_READ)
+        entries = map(journal.entry, range(after + 1, head.cursor + 1))
+        return zip(entries, journal.chain.projections(after + 1, head.cursor), strict=True)
+
+    def stage(self, address: Address, attempt: str) -> Store:
+        identity = _shared_identity(address.directory, attempt)
+        return super().stage(address._replace(identity=identity), attempt)
+
+
+MAINTENANCE = FileMaintenance()
+
+
+def _shared_identity(directory: str, attempt: str) -> str:
+    """The identity that the directory's stores share. If lost, their documents give it back."""
+    path = f"{directory}/store-identity"
+    with FileLock(path, LOCK_WAIT_SECONDS, "store_identity_lock_timeout"):
+        text = files.read(path)
+        if text and is_store_identity(text.decode(errors="replace"), "file"):
+            return text.decode()
+        pattern, named = rb'"store_identity"\s*:\s*"(%b)"' % identity_pattern("file").encode(), []
+        for document in glob.glob(f"{glob.escape(directory)}/authority-store-*.json"):
+            named += re.findall(pattern, files.read(document) or b"")[-1:]
+        identity: bytes = max(named, key=named.count, default=new_identity("file").encode())
+        if text is not None:
+            files.replace(f"{attempt}/store-identity", text)
+        files.replace(path, identity)
+        return identity.decode()

@@ -1,0 +1,252 @@
+"""What the DBA's tools need of a provider that holds Goals. Each has one `MAINTENANCE`.
+
+A move or a restore has a directory of its own, its `attempt`. The new store is staged there, and
+the old one is kept there afterwards. Every step of a replacement is safe to repeat after a crash.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Generic, TypeVar
+
+from loopx_sqlite.contract import files
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.deltas import WINDOW
+from loopx_sqlite.contract.errors import (
+    Error,
+    InvalidInput,
+    StoreDamaged,
+    StoreUnavailable,
+    StoreUnsupported,
+)
+from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.provider import Address, LocalProvider
+from loopx_sqlite.contract.store import Entry, Head, Progress, Store
+from loopx_sqlite.contract.verdict import CommitCounter, Expectation, Verdict
+
+StateAt = tuple[int, Projection]
+"""A cursor, and the state that its commit left."""
+UNREADABLE = (Error, ValueError, LookupError, TypeError, AttributeError)
+"""What making sense of damaged data can raise."""
+STAGING = "incoming"
+"""The directory, inside an attempt's, of a store that is not yet in service."""
+REPLACED_WHILE_READ = "the original was replaced while it was being read"
+PAGE_COMMITS = 4 * WINDOW
+
+_PAGE_BYTES = 16 << 20
+_STATE_BYTES_AT_ONCE = 4 << 20
+_S = TypeVar("_S", bound=Store)
+
+
+class Maintenance(ABC, Generic[_S]):
+    """The defaults use only the calls of `Store`, and assume that no other host writes."""
+
+    def verify(self, store: _S, expected: Expectation, progress: Progress | None) -> Verdict:
+        counter = CommitCounter(progress)
+        faults = list(store.audit(counter)) or expected.unmet(store, counter.newest)
+        return expected.verdict([(fault, "restore") for fault in faults], counter.newest)
+
+    def salvage(self, store: _S, goal_id: str) -> StateAt | None:
+        """The newest state that can be proved, even if the history cannot."""
+        with suppress(StoreDamaged, StoreUnsupported):
+            if head := store.head():
+                return head.cursor, head.projection
+        store.close()
+        return self.salvage_without_head(store, goal_id)
+
+    @abstractmethod
+    def salvage_without_head(self, store: _S, goal_id: str) -> StateAt | None: ...
+
+    def state_at(self, store: _S, cursor: int) -> Projection:
+        return store.scan(cursor - 1, 1).transactions[0][1]
+
+    def provable_states(self, store: _S) -> tuple[int, Iterator[StateAt]]:
+        """The newest cursor, and the states up to it. Those that damage hides are left out."""
+        if (head := store.head()) is None:
+            return 0, iter(())
+        return head.cursor, _scanned_states(store, head)
+
+    def transactions(
+        self, store: _S, after: int, head: Head, to_write: bool
+    ) -> Iterator[tuple[Entry, Projection]]:
+        """Proved commits past `after`, up to `head`. With `to_write`, they are for a copy."""
+        state_bytes = len(head.projection.text)
+        while after < head.cursor:
+            size = max(1, min(_PAGE_BYTES // state_bytes, PAGE_COMMITS))
+            # A page that starts inside a window proves that window's start again.
+            end = (after + size) // WINDOW * WINDOW
+            last = min(end if end > after else after + size, head.cursor)
+            page = store.scan(after, last - after).transactions
+            if len(page) != last - after:
+                raise not_verified(REPLACED_WHILE_READ)
+            state_bytes = max(len(head.projection.text), *(len(state.text) for _, state in page))
+            page.reverse()
+            while page:  # Each is parsed by its reader, and let go before the next.
+                yield page.pop()
+            after = last
+
+    def measure(self, store: _S) -> JsonObject:
+        """What `db stats` says of this kind of store alone."""
+        return {}
+
+    def database(self, store: _S) -> str | None:
+        """The file that `db query` and `db repair` can work on, if there is one."""
+        return None
+
+    @abstractmethod
+    def existing(self, address: Address) -> Store | None:
+        """Whatever is in the store's place, sound or not. It can be read even once retired."""
+
+    @abstractmethod
+    def stage(self, address: Address, attempt: str) -> Store:
+        """A store that nobody else can find, to be created, filled, and installed at `address`."""
+
+    def close_staged(self, store: _S) -> None:
+        """Raises unless all of it is on disk."""
+        store.close()
+
+    @abstractmethod
+    def install(self, address: Address, attempt: str) -> bool:
+        """Put the staged store in service, and keep the one that was there. False if `is_taken`."""
+
+
+class SharedMaintenance(Maintenance[_S]):
+    """Other hosts write too, and only the server can stop them."""
+
+    @abstractmethod
+    def is_taken(self, address: Address) -> bool:
+        """Whether a store is in service there."""
+
+    @abstractmethod
+    def tenant_of(self, address: Address) -> str | None:
+        """The tenant that has the store with this identity, whichever the address names."""
+
+    @abstractmethod
+    def retire(self, address: Address, attempt: str, moved_to: str) -> None:
+        """Stop every host from writing to the store. Of two that try, one is refused."""
+
+    @abstractmethod
+    def reinstate(self, address: Address, attempt: str) -> None:
+        """Undo this attempt's `retire`, if it got that far."""
+
+    @abstractmethod
+    def discard_staged(self, address: Address, attempt: str) -> None: ...
+
+
+class LocalMaintenance(Maintenance[_S]):
+    """Each store is a file, which can be copied and renamed."""
+
+    provider: LocalProvider
+    side_files: tuple[str, ...] = ()
+    """The suffixes of the files that may lie beside a store's own, and are part of it."""
+
+    @abstractmethod
+    def copy(self, source: str, staged: str) -> None:
+        """Write one snapshot of a store in use, damage and all, into the empty file `staged`."""
+
+    def complaints(self, path: str) -> list[str]:
+        """What is wrong with the file that an audit of its history may not see."""
+        return []
+
+    def existing(self, address: Address) -> Store | None:
+        path = self.provider.path(address)
+        is_there = os.path.exists(path) and os.path.getsize(path)
+        return self.provider.open_file(path, None) if is_there else None
+
+    def stage(self, address: Address, attempt: str) -> Store:
+        return self.provider.open(address._replace(directory=f"{attempt}/{STAGING}"))
+
+    def install(self, address: Address, attempt: str) -> bool:
+        path = self.provider.path(address)
+        if os.path.exists(staged := f"{attempt}/{STAGING}/{os.path.basename(path)}"):
+            self.set_aside(path, attempt)
+            files.make_directory(address.directory)
+            os.rename(staged, path)
+        files.sync_directory(address.directory)
+        return True
+
+    def set_aside(self, path: str, directory: str) -> None:
+        """Link every file before unlinking any, so that a store is always beside its side files."""
+        suffixes = ("", *self.side_files)
+        present = [suffix for suffix in suffixes if os.path.lexists(path + suffix)]
+        if not present:
+            return
+        kept = os.path.join(directory, os.path.basename(path))
+        if _is_linked(path, kept):
+            # From an interrupted attempt. A log that has since been applied would do harm there.
+            for suffix in self.side_files:
+                files.discard(kept + suffix)
+        elif os.path.lexists(kept) and not _is_linked(path + present[0], kept + present[0]):
+            # Put there since, and no part of the one that we kept.
+            self.set_aside(path, f"{directory}/later")
+            return
+        files.make_directory(directory)
+        for suffix in present:
+            with suppress(FileExistsError, FileNotFoundError):  # A reader's close removes the WAL.
+                os.link(path + suffix, kept + suffix, follow_symlinks=False)
+        files.sync_directory(directory)
+        for suffix in suffixes:
+            files.discard(path + suffix)
+        files.sync_directory(os.path.dirname(path))
+
+
+@contextmanager
+def new_copy(destination: str, side_files: tuple[str, ...]) -> Iterator[str]:
+    """An empty, private file that becomes `destination`, on disk, if the block does not raise."""
+    for suffix in ("", *side_files):
+        if os.path.lexists(destination + suffix):  # Another store's log would be played into it.
+            raise backup_exists(destination + suffix)
+    files.make_directory(os.path.dirname(destination) or ".")
+    files.sweep(destination)
+    staged = files.stage(destination, sync=False)
+    try:
+        yield staged
+        files.sync(staged)
+        files.publish(staged, destination)
+    except FileExistsError:
+        raise backup_exists(destination) from None
+    finally:
+        discard_store(staged, side_files)
+
+
+def discard_store(path: str, side_files: tuple[str, ...]) -> None:
+    for suffix in ("", *side_files):
+        files.discard(path + suffix)
+
+
+def states_at_once(state_bytes: int) -> int:
+    return min(max(_STATE_BYTES_AT_ONCE // (state_bytes + 1), 1), WINDOW)
+
+
+def backup_exists(path: str) -> InvalidInput:
+    return InvalidInput(
+        "backup_exists",
+        f"the name {path} is taken, and a backup never overwrites. Nothing was written. "
+        "Choose another.",
+    )
+
+
+def not_verified(reason: str) -> Error:
+    return StoreUnavailable(
+        "copy_not_verified",
+        f"the copy failed its check: {reason}. It was not used, and the Goal is as it was. "
+        "Check the disk, then try again.",
+    )
+
+
+def _scanned_states(store: Store, head: Head) -> Iterator[StateAt]:
+    step = states_at_once(len(head.projection.text))
+    for start in range(1, head.cursor + 1, WINDOW):
+        end = min(start + WINDOW, head.cursor + 1)
+        with suppress(StoreDamaged):
+            for first in range(start, end, step):
+                for entry, state in store.scan(first - 1, min(step, end - first)).transactions:
+                    yield entry.cursor, state
+
+
+def _is_linked(path: str, other: str) -> bool:
+    try:
+        return os.path.samestat(os.lstat(path), os.lstat(other))
+    except FileNotFoundError:
+        return False

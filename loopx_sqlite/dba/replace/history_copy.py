@@ -1,0 +1,102 @@
+"""Copying a history from one store to another, as a stream, and proving that the copy is equal."""
+
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
+
+from loopx_sqlite import providers
+from loopx_sqlite.contract.deltas import WINDOW
+from loopx_sqlite.contract.errors import StoreDamaged
+from loopx_sqlite.contract.maintenance import REPLACED_WHILE_READ, not_verified
+from loopx_sqlite.contract.store import Applied, Commit, Head, Progress, Store
+
+_Stream = Iterator[Commit]
+
+_CATCH_UP_ROUNDS = 3
+
+
+def commits(store: Store, after: int, head: Head, *, to_write: bool = False) -> _Stream:
+    """The proved commits past the cursor `after`, up to `head`. Their bases are left out."""
+    found = providers.maintenance(store.provider).transactions(store, after, head, to_write)
+    return (entry.as_commit(projection) for entry, projection in found)
+
+
+class HistoryCopy:
+    """A copy of `source` in the empty store `copy`. The source may go on growing."""
+
+    def __init__(self, source: Store, copy: Store) -> None:
+        self._source, self._copy = source, copy
+        self.head: Head | None = None
+        """The source's newest commit that the copy has."""
+
+    def fill(self, progress: Progress | None = None) -> None:
+        """Copy all there is, and read it back. `StoreDamaged` is always about the source."""
+        head = self.head = self._source.head()
+        if head is None:
+            return
+        sent, received = sha256(), sha256()
+        source_damage: list[StoreDamaged] = []
+
+        def counted(stream: Iterable[Commit], done: int, add: Callable[[bytes], None]) -> _Stream:
+            for count, commit in enumerate(stream, done + 1):
+                add(_summary(commit))
+                if progress and count % WINDOW == 0:
+                    progress(count // 2, head.cursor)  # Each is written, and then read back.
+                yield commit
+
+        def history() -> _Stream:
+            try:
+                yield from counted(commits(self._source, 0, head, to_write=True), 0, sent.update)
+            except StoreDamaged as damage:
+                source_damage.append(damage)
+                raise
+
+        try:
+            self._copy.fill(history())
+            copied = self._require_same_head(head)
+            for _ in counted(commits(self._copy, 0, copied), head.cursor, received.update):
+                pass
+        except StoreDamaged as damage:
+            if source_damage:
+                raise
+            raise not_verified(str(damage.faults[0])) from damage
+        if sent.digest() != received.digest():
+            raise not_verified("its history differs from the original's")
+
+    def catch_up_early(self) -> None:
+        """Catch up while writers are still at work, so that they wait only for the last few."""
+        for _ in range(_CATCH_UP_ROUNDS):
+            if self.catch_up() < _CATCH_UP_ROUNDS:
+                break
+
+    def catch_up(self) -> int:
+        """Copy what the source has gained. Returns how many commits that was."""
+        known, head = self.head, self._source.head()
+        if known and self._source.fingerprint(known.cursor) != known.fingerprint:
+            raise not_verified(REPLACED_WHILE_READ)
+        after = known.cursor if known else 0
+        if head is None or head.cursor == after:
+            return 0
+        for commit in commits(self._source, after, head, to_write=True):
+            append(self._copy, commit)
+        self._require_same_head(head)
+        self.head = head
+        return head.cursor - after
+
+    def _require_same_head(self, head: Head) -> Head:
+        copied = self._copy.head()
+        if copied is None or (copied.cursor, copied.projection) != (head.cursor, head.projection):
+            raise not_verified("its head differs from the original's")
+        return copied
+
+
+def append(store: Store, commit: Commit) -> None:
+    """Put `commit` after the head of a store that nobody else writes to."""
+    head = store.head()
+    commit.expected_revision = head.revision if head else None
+    if not isinstance(store.commit(commit), Applied):
+        raise not_verified(f"it refused the operation {commit.operation_id}")
+
+
+def _summary(commit: Commit) -> bytes:
+    parts = commit.operation_id.encode(), commit.events, commit.receipts
+    return b"\0".join([*parts, commit.projection.digest.encode(), b""])

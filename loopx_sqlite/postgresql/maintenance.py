@@ -1,0 +1,76 @@
+"""Replacing a PostgreSQL store. It is staged under a tenant of its own, and then renamed."""
+
+import os
+import socket
+
+from loopx_sqlite.contract.errors import Refused, StoreUnsupported
+from loopx_sqlite.contract.maintenance import SharedMaintenance, StateAt
+from loopx_sqlite.contract.provider import Address
+from loopx_sqlite.postgresql.provider import PROVIDER
+from loopx_sqlite.postgresql.store import PostgresStore
+
+
+class PostgresMaintenance(SharedMaintenance[PostgresStore]):
+    def salvage_without_head(self, store: PostgresStore, goal_id: str) -> StateAt | None:
+        return store.newest_provable()
+
+    def existing(self, address: Address) -> PostgresStore | None:
+        with _open(address, existing_only=False) as store:
+            if (row := store.record.row()) is None:
+                return None
+            store.record.in_service(row)  # A retired store's Goal lives on elsewhere.
+        return _open(address)
+
+    def stage(self, address: Address, attempt: str) -> PostgresStore:
+        return _open(_staged(address, attempt), existing_only=False)
+
+    def install(self, address: Address, attempt: str) -> bool:
+        with _open(_staged(address, attempt)) as store:
+            return store.record.put_in_service(address.tenant_id)
+
+    def is_taken(self, address: Address) -> bool:
+        with _open(address, existing_only=False) as store:
+            return bool(store.identity() and not store.record.retired_to())
+
+    def tenant_of(self, address: Address) -> str | None:
+        with _open(address) as store:
+            return store.record.tenant_now()
+
+    def retire(self, address: Address, attempt: str, moved_to: str) -> None:
+        with _open(address) as store:
+            if not store.record.retire(f"{moved_to} by {socket.gethostname()} {_mark(attempt)}"):
+                raise Refused(
+                    "store_retired",
+                    f"another host has just moved the Goal to {store.record.retired_to()}. "
+                    "Nothing was changed here. Use the Goal there.",
+                )
+
+    def reinstate(self, address: Address, attempt: str) -> None:
+        with _open(address) as store:
+            try:
+                if (store.record.retired_to() or "").endswith(_mark(attempt)):
+                    store.record.reinstate()
+            except StoreUnsupported as error:
+                # A store with another identity means that another host has replaced it.
+                if error.code != "local_authority_provider_identity_mismatch":
+                    raise
+
+    def discard_staged(self, address: Address, attempt: str) -> None:
+        with _open(_staged(address, attempt)) as store:
+            store.record.discard_incoming()
+
+
+MAINTENANCE = PostgresMaintenance()
+
+
+def _open(address: Address, existing_only: bool = True) -> PostgresStore:
+    return PROVIDER.open(address, existing_only=existing_only, read_retired=True)
+
+
+def _staged(address: Address, attempt: str) -> Address:
+    """No user's tenant id has a colon, so no host can join a store that is not yet complete."""
+    return address._replace(tenant_id=f"incoming:{os.path.basename(attempt)}")
+
+
+def _mark(attempt: str) -> str:
+    return f"({os.path.basename(attempt)})"

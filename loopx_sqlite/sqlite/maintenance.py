@@ -1,0 +1,131 @@
+"""Examining, copying and replacing a SQLite store."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import apsw
+
+from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import Error, StoreUnavailable
+from loopx_sqlite.contract.maintenance import LocalMaintenance, StateAt
+from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.queries import SQLITE
+from loopx_sqlite.contract.store import Entry, Head, Progress
+from loopx_sqlite.contract.verdict import Expectation, Verdict
+from loopx_sqlite.sqlite import backup, proofs, salvage
+from loopx_sqlite.sqlite.audit.examination import integrity_complaints
+from loopx_sqlite.sqlite.audit.verdict import verify_file
+from loopx_sqlite.sqlite.connection import Database, Transaction, connect
+from loopx_sqlite.sqlite.paths import SIDE_FILES
+from loopx_sqlite.sqlite.provider import PROVIDER
+from loopx_sqlite.sqlite.store import SqliteStore
+
+_READER_WAIT_MILLISECONDS = 200
+
+
+class SqliteMaintenance(LocalMaintenance[SqliteStore]):
+    provider, side_files = PROVIDER, SIDE_FILES
+    copy = staticmethod(backup.copy_pages)
+    complaints = staticmethod(integrity_complaints)
+
+    def verify(
+        self, store: SqliteStore, expected: Expectation, progress: Progress | None
+    ) -> Verdict:
+        return verify_file(store.path, expected, progress)
+
+    def salvage_without_head(self, store: SqliteStore, goal_id: str) -> StateAt | None:
+        return salvage.newest_state(store.path)
+
+    def state_at(self, store: SqliteStore, cursor: int) -> Projection:
+        # Not `scan`, which proves the next commit too: the last sound state is the one in demand.
+        with _snapshot(store) as tx:
+            return Projection(proofs.prove_states(tx, cursor, cursor)[0])
+
+    def provable_states(self, store: SqliteStore) -> tuple[int, Iterator[StateAt]]:
+        with _snapshot(store) as tx:
+            newest, windows = tx.first("read_extent", start=1)[0], tx.rows("examine/list_windows")
+        return newest, salvage.provable_states(store.path, windows)
+
+    def transactions(
+        self, store: SqliteStore, after: int, head: Head, to_write: bool
+    ) -> Iterator[tuple[Entry, Projection]]:
+        members: dict[str, bytes] = {}
+        for entry, projection in super().transactions(store, after, head, to_write):
+            if to_write:  # A state comes as one text, which its writer would have to parse whole.
+                members = _split(projection.text, members)
+                if (split := Projection.of_members(members.copy(), {})) == projection:
+                    projection = split
+            yield entry, projection
+
+    def measure(self, store: SqliteStore) -> JsonObject:
+        """Pages, the WAL, and the share of each table and index."""
+        wal_bytes = 0
+        with suppress(FileNotFoundError):
+            wal_bytes = os.path.getsize(f"{store.path}-wal")
+        with _snapshot(store) as tx:
+            header, tables = (_objects(tx, f"examine/measure_{n}") for n in ("file", "tables"))
+        return {"sqlite": {**header[0], "wal_bytes": wal_bytes, "tables": tables}}
+
+    def database(self, store: SqliteStore) -> str:
+        return store.path
+
+    def close_staged(self, store: SqliteStore) -> None:
+        store.close()
+        if os.path.exists(f"{store.path}-wal"):
+            raise StoreUnavailable(
+                "provider_write_unavailable",
+                f"the copy {store.path} could not be written out in full. The Goal is as it "
+                "was. Check the free space there, then try again.",
+            )
+
+    def set_aside(self, path: str, directory: str) -> None:
+        """A process that has it open notices the move, and leaves the old name's files alone."""
+        # Empty the WAL into the database, unless damage or a reader's snapshot prevents it.
+        with suppress(Error, apsw.Error, OSError, UnicodeDecodeError), closing(connect(path)) as db:
+            db.set_busy_timeout(_READER_WAIT_MILLISECONDS)
+            db.pragma("wal_checkpoint", "truncate")
+        super().set_aside(path, directory)
+
+
+MAINTENANCE = SqliteMaintenance()
+
+
+@contextmanager
+def _snapshot(store: SqliteStore) -> Iterator[Transaction]:
+    with closing(Database(store.path)) as database, database.transaction() as tx:
+        yield tx
+
+
+def _objects(tx: Transaction, query: str) -> list[dict[str, Any]]:
+    rows = tx.connection.execute(SQLITE[query])
+    names = [name for name, _ in rows.get_description()]
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _split(text: bytes, before: dict[str, bytes]) -> dict[str, bytes]:
+    """The members of a state, in order. Those at its ends that are as `before` are not parsed."""
+    known = [(key, canonical.encode(key) + b":", value) for key, value in before.items()]
+    start, end, leading, trailing = 1, len(text) - 1, [], []
+    for key, label, value in known:
+        after = start + len(label) + len(value)
+        if not (
+            text.startswith(label, start) and text.startswith(value + b",", start + len(label))
+        ):
+            break
+        leading.append((key, value))
+        start = after + 1
+    for key, label, value in reversed(known[len(leading) :]):
+        if not (
+            text.endswith(value, start, end)
+            and text.endswith(b"," + label, start, end - len(value))
+        ):
+            break
+        trailing.append((key, value))
+        end -= len(value) + len(label) + 1
+    # Whole members have balanced quotes and brackets, so both cuts fell at the top level.
+    middle = canonical.decode(b"{%b}" % text[start:end])
+    changed = [(key, canonical.encode(value, 1)) for key, value in middle.items()]
+    return dict([*leading, *changed, *reversed(trailing)])

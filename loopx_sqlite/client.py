@@ -4,23 +4,26 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import GoalUnavailable
+from loopx_sqlite.contract.errors import GoalUnavailable, NoCommit
 from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.leases import names
-from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.rules import LeaseChange
 from loopx_sqlite.leases.times import Clock
-from loopx_sqlite.promoted.backend import PromotedGoal, delivery
-from loopx_sqlite.results import Inspection, LeaseResult, ReleaseResult, TodoResult
+from loopx_sqlite.leases.todos import Addition, Completion
+from loopx_sqlite.promoted import history
+from loopx_sqlite.promoted.backend import PromotedGoal
+from loopx_sqlite.promoted.history import LeaseEvent
+from loopx_sqlite.results import Inspection, LeaseResult, Reading, ReleaseResult, TodoResult
 
 if TYPE_CHECKING:
-    from loopx_sqlite.promoted.history import LeaseEvent
     from loopx_sqlite.unpromoted.backend import UnpromotedGoal
 
 
@@ -34,7 +37,6 @@ class Client:
     def __init__(self, goal_id: str, registry: Registry, clock: Clock | None = None) -> None:
         """Use `open` or `create`."""
         self.goal_id = names.goal_id(goal_id)
-        self._registry = registry
         self._clock = clock
         self._promoted = self._locate(registry)
         self._unpromoted: UnpromotedGoal | None = None
@@ -58,7 +60,7 @@ class Client:
         runtime_root: Path | None = None,
         clock: Clock | None = None,
         *,
-        provider: str = "sqlite",
+        provider: str = providers.DEFAULT,
         agents: Sequence[str] = (),
         tenant_id: str | None = None,
         join: bool = False,
@@ -80,9 +82,9 @@ class Client:
     def inspect(self, todo_id: str) -> Inspection:
         """Where the Todo's lease stands now. Takes no lock and writes nothing."""
         todo_id = names.todo_id(todo_id)
-        facts, source = self._read()
-        lease = facts.lease(todo_id)
-        return Inspection(facts, todo_id, lease, facts.constraint(lease), source)
+        reading = self._read()
+        lease = reading.facts.lease(todo_id)
+        return Inspection(reading, todo_id, lease, reading.facts.constraint(lease))
 
     def acquire(
         self,
@@ -108,7 +110,7 @@ class Client:
             write_scopes=write_scopes,
             write_worktree=os.fspath(write_worktree) if write_worktree else None,
         )
-        return LeaseResult(*self._backend().change(request))
+        return LeaseResult(self._backend().run(LeaseChange(request)), request)
 
     def renew(
         self,
@@ -123,7 +125,7 @@ class Client:
         request = Request(
             "renew", self.goal_id, todo_id, owner, idempotency_key, expected_version, ttl_seconds
         )
-        return LeaseResult(*self._backend().change(request))
+        return LeaseResult(self._backend().run(LeaseChange(request)), request)
 
     def transfer(
         self,
@@ -150,7 +152,7 @@ class Client:
             new_key=new_idempotency_key,
             transfer_claim=transfer_claim,
         )
-        return LeaseResult(*self._backend().change(request))
+        return LeaseResult(self._backend().run(LeaseChange(request)), request)
 
     def release(
         self, todo_id: str, *, owner: str, idempotency_key: str, expected_version: int
@@ -159,19 +161,17 @@ class Client:
         request = Request(
             "release", self.goal_id, todo_id, owner, idempotency_key, expected_version
         )
-        return ReleaseResult(*self._backend().change(request))
+        return ReleaseResult(self._backend().run(LeaseChange(request)), request)
 
     def leases(self) -> list[Inspection]:
         """Every lease record, ended ones too, in order of Todo id."""
-        facts, source = self._read()
-        return [_listed(facts, todo_id, source) for todo_id in sorted(facts.leases)]
+        reading = self._read()
+        return [_listed(reading, todo_id) for todo_id in sorted(reading.facts.leases)]
 
     def history(
         self, todo_id: str | None = None, *, limit: int = 50, before: int | None = None
-    ) -> "list[LeaseEvent]":
+    ) -> list[LeaseEvent]:
         """The newest changes to leases below the cursor `before`, newest first."""
-        from loopx_sqlite.promoted import history
-
         todo_id = None if todo_id is None else names.todo_id(todo_id)
         self.registry().agents(self.goal_id)
         authority = self._require_promoted().authority
@@ -181,7 +181,7 @@ class Client:
     def todos(self) -> list[JsonObject]:
         """Copies of the Todo records, archived ones too, in order of id."""
         copies: list[JsonObject] = canonical.decode(
-            canonical.encode(list(self._read()[0].todos.values()))
+            canonical.encode(list(self._read().facts.todos.values()))
         )
         return copies
 
@@ -195,15 +195,15 @@ class Client:
         resume_when: str | None = None,
     ) -> TodoResult:
         """Add an open Todo, unless the same one is there. `text` may start with `[P0]`-`[P4]`."""
-        from loopx_sqlite.leases.todos import Addition
-
-        addition = Addition(self.goal_id, text, todo_id, claimed_by, excluded_agents, resume_when)
-        promoted = self._require_promoted()
-        settled = promoted.commit("todo", addition.operation, addition.decide)
-        added = bool(settled.entry.events)
-        fields = {key: settled.receipt[key] for key in ("goal_id", "todo_id", "todo")}
-        fields |= {"added": added, "already_exists": not added, **delivery(added)}
-        return TodoResult(settled.status, fields | promoted.provenance(settled))
+        addition = Addition(
+            self.goal_id,
+            text,
+            todo_id=todo_id,
+            claimant=claimed_by,
+            excluded_agents=excluded_agents,
+            resume_when=resume_when,
+        )
+        return TodoResult(self._require_promoted().run(addition))
 
     def complete_todo(
         self,
@@ -216,16 +216,16 @@ class Client:
         no_followup: bool = False,
     ) -> TodoResult:
         """Close the Todo and release its lease in one commit, on proof of that lease."""
-        from loopx_sqlite.leases.todos import Completion
-
         completion = Completion(
-            self.goal_id, todo_id, owner, idempotency_key, expected_version, evidence, no_followup
+            self.goal_id,
+            todo_id,
+            owner=owner,
+            key=idempotency_key,
+            expected_version=expected_version,
+            evidence=evidence,
+            no_followup=no_followup,
         )
-        promoted = self._require_promoted()
-        settled = promoted.commit("todo", completion.operation, completion.decide)
-        fields = {"goal_id": self.goal_id, **settled.receipt["result"]}
-        fields |= delivery(bool(settled.entry.events)) | promoted.provenance(settled)
-        return TodoResult(settled.status, fields)
+        return TodoResult(self._require_promoted().run(completion))
 
     def add_agents(self, *agents: str) -> list[str]:
         """Register agents, and return those that were new."""
@@ -243,10 +243,10 @@ class Client:
 
     def describe(self) -> JsonObject:
         """Where the Goal lives, who works on it, and how much is going on."""
-        facts, source = self._read()
-        states = [_listed(facts, todo_id, source).status for todo_id in facts.leases]
+        reading = self._read()
+        facts, provider = reading.facts, reading.provider
+        states = [_listed(reading, todo_id).status for todo_id in facts.leases]
         todos = [todo for todo in map(facts.todo, facts.todos) if todo]
-        provider = str(source.get("source_authority") or "").removesuffix("_v0") or None
         return {
             "goal_id": self.goal_id,
             "promoted": provider is not None,
@@ -254,18 +254,17 @@ class Client:
             "handoff_mode": facts.mode,
             "registered_agents": list(facts.agents),
             "todo_count": len(todos),
-            "open_todo_count": sum(todo["status"] == "open" for todo in todos),
+            "open_todo_count": sum(todo.is_open for todo in todos),
             "active_lease_count": states.count("active"),
-            "registry": self._registry.path,
+            "registry": self.registry().path,
             "runtime_root": self.authority.layout.root,
             "store_path": self.authority.store_path() if provider else None,
-            **source,
+            **reading.source(),
         }
 
     def registry(self) -> Registry:
         """The registry as it is now."""
-        registry = self._registry = self._registry.reread()
-        return registry
+        return self._promoted.registry()
 
     @property
     def authority(self) -> Authority:
@@ -282,11 +281,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read(self) -> tuple[Facts, JsonObject]:
+    def _read(self) -> Reading:
         try:
             return self._backend().read()
         except GoalUnavailable as error:
-            if error.status != "missing" and error.code != selector.MISSING:
+            if not isinstance(error, NoCommit) and error.code != selector.MISSING:
                 raise
         from loopx_sqlite.unpromoted import promotion
 
@@ -294,14 +293,14 @@ class Client:
         return self._backend().read()
 
     def _backend(self) -> "PromotedGoal | UnpromotedGoal":
-        """What reads the Goal's facts (`read`) and runs lease requests (`change`)."""
+        """What reads the Goal's facts (`read`) and runs lease requests (`run`)."""
         if self._is_promoted():
             return self._promoted
         from loopx_sqlite.unpromoted.backend import UnpromotedGoal
 
         backend = self._unpromoted
         if backend is None or backend.promoted is not self._promoted:
-            backend = self._unpromoted = UnpromotedGoal(self._promoted, self.registry, self._clock)
+            backend = self._unpromoted = UnpromotedGoal(self._promoted, self._clock)
         return backend
 
     def _require_promoted(self) -> PromotedGoal:
@@ -329,13 +328,13 @@ class Client:
 
     def _locate(self, registry: Registry) -> PromotedGoal:
         authority = Authority(Layout(registry.runtime_root, self.goal_id))
-        return PromotedGoal(authority, self.registry, self._clock)
+        return PromotedGoal(authority, registry, self._clock)
 
 
-def _listed(facts: Facts, todo_id: str, source: JsonObject) -> Inspection:
+def _listed(reading: Reading, todo_id: str) -> Inspection:
     """A corrupt record is shown as such, so that it does not hide the others."""
     try:
-        lease = facts.lease(todo_id)
+        lease = reading.facts.lease(todo_id)
     except GoalUnavailable as error:
-        return Inspection(facts, todo_id, None, Obstacle(error.code, error.message), source)
-    return Inspection(facts, todo_id, lease, facts.constraint(lease), source)
+        return Inspection(reading, todo_id, None, Obstacle(error.code, error.message))
+    return Inspection(reading, todo_id, lease, reading.facts.constraint(lease))

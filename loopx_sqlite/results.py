@@ -1,11 +1,14 @@
 """What the calls on a `Goal` return. `as_json` is what the command line prints."""
 
+from typing import NamedTuple
+
+from loopx_sqlite import responses
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
-
-SCHEMA_VERSION = "task_lease_v0"
+from loopx_sqlite.leases.operation import Outcome
+from loopx_sqlite.leases.request import Request
 
 
 class Result:
@@ -17,19 +20,17 @@ class Result:
     recovered  the commit gave no clear answer, but its receipt was found
     """
 
-    __slots__ = ("_fields", "status")
-
-    def __init__(self, status: str, fields: JsonObject) -> None:
-        self.status = status
-        self._fields = fields
-
-    @property
-    def cursor(self) -> int | None:
+    def __init__(self, outcome: Outcome, request: Request | None = None) -> None:
+        self.status = outcome.status
+        self.cursor = outcome.entry.cursor if outcome.entry else None
         """Of the commit that holds the receipt. None on an unpromoted Goal."""
-        return int(self._fields["cursor"]) if "cursor" in self._fields else None
+        self._outcome = outcome
+        self._request = request
 
     def as_json(self) -> JsonObject:
-        return {"ok": True, "status": self.status, **self._fields}
+        if self._request:
+            return responses.lease_change(self._request, self._outcome)
+        return responses.todo_change(self._outcome)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.status} at cursor {self.cursor}>"
@@ -38,35 +39,43 @@ class Result:
 class LeaseResult(Result):
     """Of acquire, renew or transfer."""
 
-    __slots__ = ()
-
     @property
     def lease(self) -> Lease:
-        return Lease(self._fields["lease"])
+        return Lease(self._outcome.result["lease"])
 
     @property
     def is_history(self) -> bool:
         """If so, `lease` is as it was then and grants nothing now: see `Goal.inspect`."""
-        return bool(self._fields.get("historical"))
+        return self._outcome.is_from_history and not self._outcome.current
 
 
 class ReleaseResult(Result):
-    __slots__ = ()
-
     @property
     def lease(self) -> Lease | None:
         """None if the Todo was never leased."""
-        return Lease(self._fields["lease"]) if self._fields.get("lease") else None
+        record = self._outcome.result.get("lease")
+        return Lease(record) if record else None
 
 
 class TodoResult(ReleaseResult):
-    """Of adding or completing a Todo. `lease` is the one that completing it released."""
-
-    __slots__ = ()
+    """Of a change to a Todo. `lease` is the one that the change released."""
 
     @property
     def todo_id(self) -> str:
-        return str(self._fields["todo_id"])
+        return str(self._outcome.result["todo_id"])
+
+
+class Reading(NamedTuple):
+    """A Goal at one instant, and the store that it was read from, if it has one."""
+
+    facts: Facts
+    provider: str | None = None
+    revision: str | None = None
+
+    def source(self) -> JsonObject:
+        if self.provider is None:
+            return {}
+        return {"provider_revision": self.revision} | responses.source(self.provider)
 
 
 class Inspection:
@@ -76,23 +85,15 @@ class Inspection:
     lease from being used. `lease` is None if there is none, or if a listing found it corrupt.
     """
 
-    __slots__ = ("_facts", "_fields", "_obstacle", "lease", "now", "status", "todo_id")
-
     def __init__(
-        self,
-        facts: Facts,
-        todo_id: str,
-        lease: Lease | None,
-        obstacle: Obstacle | None,
-        source: JsonObject,
+        self, reading: Reading, todo_id: str, lease: Lease | None, obstacle: Obstacle | None
     ) -> None:
         self.todo_id = todo_id
         self.lease = lease
+        self._reading = reading
+        self._facts = facts = reading.facts
         self.now = facts.now
-        self._facts = facts
         self._obstacle = obstacle
-        self._fields = {"goal_id": facts.goal_id, "handoff_mode": facts.mode, **source}
-        self._fields["lease_path"] = facts.lease_path(todo_id)
         if lease is None or lease.is_live(facts.now):
             self.status = obstacle.code if obstacle else "active" if lease else "none"
         else:
@@ -139,11 +140,19 @@ class Inspection:
         if self._obstacle and self._obstacle.code == "handoff_mode_retired":
             policy |= {"supported": False, "reason_code": "handoff_mode_retired"}
             policy["reason"] = self.reason
-        head = {"ok": True, "schema_version": SCHEMA_VERSION, "action": "inspect"}
+        facts = self._facts
         # An unmet wait is shown even when it is not what stops a lease, or there is no lease.
-        wait = self._facts.wait(self.todo_id)
-        rest = {"execution_policy": policy, **(wait.details if wait else {})}
-        return head | self.as_row() | rest | self._fields
+        wait = facts.wait(self.todo_id)
+        return {
+            **responses.heading("inspect"),
+            **self.as_row(),
+            **(wait.details if wait else {}),
+            "execution_policy": policy,
+            "goal_id": facts.goal_id,
+            "handoff_mode": facts.mode,
+            "lease_path": facts.lease_path(self.todo_id),
+            **self._reading.source(),
+        }
 
     def __repr__(self) -> str:
         return f"<Inspection of {self.todo_id}: {self.status}, {self.lease!r}>"

@@ -4,9 +4,9 @@ import click
 
 from loopx_sqlite.cli.base import Command, execute_option, format_option, goal_id_option, respond
 from loopx_sqlite.cli.opening import open_goal
+from loopx_sqlite.cli.provider_choice import GoalProviderChoice
 from loopx_sqlite.cli.render import joined, page
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.unpromoted.promotion import PROVIDERS
 
 _NOTES = {
     "planned": "Nothing was written. Add --execute to promote the Goal.",
@@ -20,7 +20,7 @@ _NOTES = {
 @goal_id_option
 @click.option(
     "--provider",
-    type=click.Choice(PROVIDERS),
+    type=GoalProviderChoice(shared=False),
     help="What is to store the Goal.  [default: the selected provider, else sqlite]",
 )
 @execute_option

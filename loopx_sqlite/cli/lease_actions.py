@@ -5,10 +5,12 @@ from typing import Any
 
 import click
 
+from loopx_sqlite import responses
 from loopx_sqlite.cli.base import Command, failure, format_option, goal_id_option, respond
 from loopx_sqlite.cli.opening import open_goal
-from loopx_sqlite.contract.errors import Error, InvalidInput, Refused
-from loopx_sqlite.results import SCHEMA_VERSION, Inspection
+from loopx_sqlite.cli.render import duration, lease_page
+from loopx_sqlite.contract.errors import Error, InvalidInput
+from loopx_sqlite.results import Inspection
 
 # By the name of the matching parameter of `Goal`: the flag, and how click is to read it.
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -44,17 +46,7 @@ _AS_HOLDER = " --owner agent-a --idempotency-key execution-a"
 
 class _LeaseCommand(Command):
     def refuse(self, error: Error) -> None:
-        payload = {"ok": False, "schema_version": SCHEMA_VERSION, "action": self.name}
-        payload |= failure(error)
-        if not isinstance(error, InvalidInput):
-            payload["status"] = error.status
-            if self.name == "acquire":
-                payload["reason_code"] = error.code
-                payload.setdefault("reason", error.message)
-                if error.status != "ambiguous":
-                    payload["changed"] = False
-                if isinstance(error, Refused):
-                    payload["failure_stage"] = "validation"
+        payload = responses.lease_failure(self.name or "", error) | failure(error)
         respond(payload, lambda: _page(payload))
 
 
@@ -108,8 +100,6 @@ def _check_flags(
 
 
 def _page(payload: dict[str, Any], result: object = None) -> str:
-    from loopx_sqlite.cli.render import duration, lease_page
-
     note = ""
     if isinstance(result, Inspection) and result.reason:
         note = f"No lease can be used: {result.reason}."

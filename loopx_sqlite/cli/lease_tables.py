@@ -2,12 +2,13 @@
 
 import click
 
+from loopx_sqlite import responses
 from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respond
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import duration, joined
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.leases import names
-from loopx_sqlite.results import SCHEMA_VERSION, Inspection
+from loopx_sqlite.results import Inspection
 
 _todo_option = click.option("--todo-id", help="Only this Todo.")
 
@@ -72,7 +73,7 @@ def history_command(goal_id: str, todo_id: str | None, limit: int, before: int |
 
 
 def _payload(action: str, goal_id: str) -> dict[str, object]:
-    return {"ok": True, "schema_version": SCHEMA_VERSION, "action": action, "goal_id": goal_id}
+    return responses.heading(action) | {"goal_id": goal_id}
 
 
 def _row(entry: Inspection) -> tuple[object, ...]:

@@ -1,7 +1,8 @@
 """Every refusal: a stable code for programs, and for people the facts and the next step."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 
 class Error(Exception):
@@ -17,6 +18,13 @@ class Error(Exception):
         self.code = code
         self.message = message
         self.facts = facts
+
+    def amended(self, code: str | None = None, /, **facts: Any) -> Self:
+        """A copy with more facts, and perhaps another code. An error is never changed."""
+        error = copy(self)
+        error.code, error.facts = code or self.code, self.facts | facts
+        error.args = (f"{error.code}: {self.message}",)
+        return error.with_traceback(self.__traceback__)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses have their own signatures, which the default would call with `args`.
@@ -63,6 +71,12 @@ class Refused(Error):
 
 class GoalUnavailable(Error):
     """The Goal's fence, selector or state cannot be trusted. Nothing was written."""
+
+
+class NoCommit(GoalUnavailable):
+    """The Goal is promoted, but its store has no commit."""
+
+    status = "missing"
 
 
 class StoreRolledBack(GoalUnavailable):

@@ -1,10 +1,10 @@
 """Who may take a lease. Pure functions of `Facts`, with the checks in LoopX's order."""
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.leases import times
-from loopx_sqlite.leases.checks import exhausted, require, stale_version, term
+from loopx_sqlite.leases import gates, scopes
+from loopx_sqlite.leases.checks import exhausted, require, stale_version
 from loopx_sqlite.leases.facts import Decision, Facts
-from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.lease import Lease, new_record
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
 
@@ -33,20 +33,17 @@ def decide(facts: Facts, request: Request) -> Decision:
     version, epoch = (current.version, current.lease_epoch) if current else (0, 0)
     if type(floor := facts.member("lease_epoch_floor")) is int:
         epoch = max(epoch, floor)  # Set by a restore: this Todo's id may have been in lost commits.
-    record = {
-        "schema_version": "task_lease_v0",
-        "goal_id": facts.goal_id,
-        "todo_id": todo_id,
-        "owner": request.owner,
-        "idempotency_key": request.key,
-        "write_scopes": list(request.write_scopes),
-        "acquire_ttl_seconds": request.ttl_seconds,
-        "version": version + 1,
-        "lease_epoch": epoch + 1,
-        "acquired_at": times.stamp(facts.now),
-        **term(facts, request),
-        "status": "active",
-    }
+    record = new_record(
+        facts.goal_id,
+        todo_id,
+        owner=request.owner,
+        key=request.key,
+        version=version + 1,
+        epoch=epoch + 1,
+        now=facts.now,
+        ttl_seconds=request.ttl_seconds or 0,
+        write_scopes=request.write_scopes,
+    )
     if repository := facts.repository(todo_id):
         record["write_repository"] = repository
     if workspace := request.write_workspace:
@@ -55,8 +52,6 @@ def decide(facts: Facts, request: Request) -> Decision:
             reason = f"the worktree is of {workspace['repository']}, not the Todo's repository"
             require(facts, request, Obstacle("lease_workspace_repository_mismatch", reason))
     if request.write_scopes:
-        from loopx_sqlite.leases import scopes
-
         conflict, advisories = scopes.collisions(
             record, filter(facts.is_effective, leases.values())
         )
@@ -65,12 +60,13 @@ def decide(facts: Facts, request: Request) -> Decision:
             result["integration_overlap_advisories"] = advisories
     require(facts, request, exhausted(version, epoch))
     require(facts, request, _gate(facts, todo_id, request.owner) or facts.wait(todo_id))
-    return Decision(result | {"changed": True, "lease": record}, record)
+    return Decision(result | {"changed": True, "lease": record}, [record])
 
 
-def still_held(facts: Facts, request: Request, granted: Lease) -> Lease:
+def still_held(facts: Facts, granted: Lease) -> Lease:
     """The current record of an earlier grant. An acquire that succeeds always means "held now"."""
-    todo_id = request.todo_id
+    todo_id = granted.todo_id
+    request = Request("acquire", facts.goal_id, todo_id, granted.owner, granted.idempotency_key)
     require(facts, request, facts.mode_obstacle("legacy", "soft_claim"))
     require(facts, request, facts.ineligibility(request.owner, facts.todo(todo_id)))
     lease = facts.lease(todo_id)
@@ -110,9 +106,5 @@ def _spent_key(request: Request) -> Obstacle:
 
 
 def _gate(facts: Facts, todo_id: str, new_worker: str | None = None) -> Obstacle | None:
-    if facts.member("goal_objective") is None and facts.member("goal_acceptance") is None:
-        return None
-    from loopx_sqlite.leases import gates
-
     objective = gates.objective(facts, new_worker) if new_worker else None
     return objective or gates.acceptance(facts, todo_id)

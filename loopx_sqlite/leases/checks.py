@@ -1,7 +1,6 @@
 """The checks and terms that several lease actions share."""
 
-from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
-from loopx_sqlite.leases import times
+from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
@@ -42,9 +41,3 @@ def exhausted(*counters: int) -> Obstacle | None:
     if max(counters) < MAX_SAFE_INTEGER:
         return None
     return Obstacle("lease_generation_exhausted", "its version or epoch can go no higher")
-
-
-def term(facts: Facts, request: Request) -> JsonObject:
-    """The times of a lease that starts, or starts again, now."""
-    expiry = facts.now + (request.ttl_seconds or 0)
-    return {"updated_at": times.stamp(facts.now), "expires_at": times.stamp(expiry)}

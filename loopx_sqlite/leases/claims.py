@@ -5,34 +5,37 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
 from loopx_sqlite.leases import names, times
 from loopx_sqlite.leases.checks import require
-from loopx_sqlite.leases.facts import Facts, claimed_by, excluded_agents
+from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.todo import Todo
 
 
 def move(facts: Facts, request: Request, heir: str) -> JsonObject | None:
     """The Todo claimed by `heir`, or None if it is already. Raises `Refused`."""
     require(facts, request, _immovable(facts, request))
-    todo = facts.todos[request.todo_id]
+    todo = Todo(facts.todos[request.todo_id])
     for agent in (request.owner, heir):
         require(facts, request, barred_actor(facts, todo, agent), agent)
     if heir == request.owner:
         return None
-    moved = todo | {
+    moved = todo.record | {
         "claimed_by": heir,
         "last_actor_agent_id": request.owner,
         "updated_at": times.stamp(facts.now),
     }
-    return moved | _rebound_note(todo, moved)
+    return moved | _rebound_note(todo.record, moved)
 
 
-def barred_actor(facts: Facts, todo: JsonObject, agent: str) -> Obstacle | None:
+def barred_actor(facts: Facts, todo: Todo | None, agent: str) -> Obstacle | None:
     """Why `agent` may not change the Todo's record."""
     if agent not in facts.agents:
         return Obstacle("actor_not_registered", f"{agent} is not one of the Goal's agents")
-    if agent in excluded_agents(todo):
+    if todo is None:
+        return None
+    if agent in todo.excluded_agents:
         return Obstacle("actor_excluded", f"{agent} is excluded from the Todo")
-    if (bound := todo.get("bound_agent")) and names.agent_or_none(bound) != agent:
+    if (bound := todo.record.get("bound_agent")) and names.agent_or_none(bound) != agent:
         return Obstacle("bound_agent_mismatch", f"the Todo is bound to {bound}")
     return None
 
@@ -42,13 +45,13 @@ def _immovable(facts: Facts, request: Request) -> Obstacle | None:
     if facts.mode != "hard_lease":
         reason = f"a claim moves only in the mode hard_lease, and the Goal's is {facts.mode}"
         return Obstacle("claim_transfer_requires_hard_lease", reason)
-    if todo is None or (todo.get("role"), todo.get("status")) != ("agent", "open"):
+    if todo is None or not (todo.is_for_agents and todo.is_open):
         reason = "only the claim on an open agent Todo can move"
         return Obstacle("claim_transfer_requires_open_agent_todo", reason)
-    if (claimant := claimed_by(todo)) != request.owner:
+    if (claimant := todo.claimed_by) != request.owner:
         reason = f"the Todo is claimed by {claimant or 'nobody'}, not by {request.owner}"
         return Obstacle("claim_transfer_owner_mismatch", reason)
-    if todo.get("removed_continuation_policy"):
+    if todo.record.get("removed_continuation_policy"):
         reason = "the Todo has a continuation policy that LoopX has withdrawn"
         return Obstacle("removed_continuation_policy", reason)
     return None

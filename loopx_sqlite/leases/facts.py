@@ -1,27 +1,23 @@
 """What the rules decide on, wherever it was read from, and what follows directly from it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
-from loopx_sqlite.leases import names
+from loopx_sqlite.leases import waits
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
+from loopx_sqlite.leases.todo import Todo
 
 
-class Decision:
-    """An admitted request: the `result` to report, and the records to write, if any."""
+class Decision(NamedTuple):
+    """An admitted request: the `result` for its receipt, and the records to write, if any."""
 
-    __slots__ = ("lease", "result", "todo")
-
-    def __init__(
-        self, result: JsonObject, lease: JsonObject | None = None, todo: JsonObject | None = None
-    ) -> None:
-        self.result = result
-        self.lease = lease
-        self.todo = todo
+    result: JsonObject
+    leases: Sequence[JsonObject] = ()
+    todos: Sequence[JsonObject] = ()
 
 
 class Facts:
@@ -54,35 +50,36 @@ class Facts:
         record = self.leases.get(todo_id)
         return None if record is None else Lease(record)
 
-    def todo(self, todo_id: str) -> JsonObject | None:
+    def todo(self, todo_id: str) -> Todo | None:
         """The Todo, unless it is absent or archived."""
-        todo = self.todos.get(todo_id)
-        return None if todo is None or todo.get("archive_state") == "archive" else todo
+        record = self.todos.get(todo_id)
+        todo = Todo(record) if record else None
+        return None if todo is None or todo.is_archived else todo
 
     def repository(self, todo_id: str) -> str | None:
         """What a new lease on the Todo is confined to."""
-        return self.todos[todo_id].get("task_repository")
+        return Todo(self.todos[todo_id]).repository
 
     def lease_path(self, todo_id: str) -> str | None:
         """A lease in a store has no file."""
         return None
 
-    def ineligibility(self, agent: str, todo: JsonObject | None) -> Obstacle | None:
+    def ineligibility(self, agent: str, todo: Todo | None) -> Obstacle | None:
         """Why `agent` may not work on `todo`."""
         if todo is None:
             return Obstacle("todo_not_found", "the Goal has no such Todo, or it is archived")
-        if (status := todo.get("status")) != "open":
-            return Obstacle("todo_not_open", f"the Todo is {status}", todo_status=status)
+        if not todo.is_open:
+            return Obstacle("todo_not_open", f"the Todo is {todo.status}", todo_status=todo.status)
         if agent not in self.agents:
             reason = f"{agent} is not one of the Goal's agents"
             return Obstacle("owner_not_registered", reason, registered_agents=list(self.agents))
-        if agent in (excluded := excluded_agents(todo)):
+        if agent in (excluded := todo.excluded_agents):
             reason = f"{agent} is excluded from the Todo"
             return Obstacle("owner_excluded_from_todo", reason, excluded_agents=excluded)
-        if (claimant := claimed_by(todo)) not in (None, agent):
+        if (claimant := todo.claimed_by) not in (None, agent):
             reason = f"{claimant} has claimed the Todo"
             return Obstacle("owner_conflicts_with_claim", reason, claimed_by=claimant)
-        if todo.get("task_class") == "user_action":
+        if todo.task_class == "user_action":
             return Obstacle("todo_not_executable", "the Todo is a user's action, not an agent's")
         return None
 
@@ -106,8 +103,6 @@ class Facts:
         """What the Todo is still waiting for."""
         if not self.todos.get(todo_id, {}).get("resume_when"):
             return None
-        from loopx_sqlite.leases import waits
-
         return waits.unmet(self.todos, todo_id, self.now)
 
     def mode_obstacle(self, *modes: str) -> Obstacle | None:
@@ -140,9 +135,9 @@ class Facts:
             "actual_version": lease.version if lease else 0,
         }
         if todo:
-            facts["todo_status"] = todo.get("status")
-            facts["claimed_by"] = claimed_by(todo)
-            facts["excluded_agents"] = excluded_agents(todo)
+            facts["todo_status"] = todo.status
+            facts["claimed_by"] = todo.claimed_by
+            facts["excluded_agents"] = todo.excluded_agents
         if lease and lease.is_live(self.now):
             facts |= {"holder": lease.owner, "expires_at": lease.expires_at}
         return Refused(
@@ -165,13 +160,3 @@ class Facts:
         return "See where the lease stands before sending another request:" + command(
             "task-lease inspect", goal_id=goal_id, todo_id=todo_id
         )
-
-
-def claimed_by(todo: JsonObject) -> str | None:
-    claimant = todo.get("claimed_by")
-    return (names.agent_or_none(claimant) or str(claimant)) if claimant else None
-
-
-def excluded_agents(todo: JsonObject) -> list[str]:
-    excluded = todo.get("excluded_agents")
-    return names.agents(excluded) if excluded else []

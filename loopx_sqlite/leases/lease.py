@@ -1,10 +1,14 @@
 """A stored lease record, read as typed values."""
 
+from collections.abc import Sequence
+
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.advice import restore_command
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable
 from loopx_sqlite.leases import names, times
+
+SCHEMA_VERSION = "task_lease_v0"
 
 
 class Lease:
@@ -69,11 +73,9 @@ class Lease:
         value = self.record.get(field)
         if value is None:
             return least
-        if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= 16:
-            value = int(value)
-        if type(value) is not int or not least <= value <= MAX_SAFE_INTEGER:
+        if (count := parse_counter(value)) is None or count < least:
             raise self._corrupt(field)
-        return value
+        return count
 
     def _corrupt(self, field: str) -> GoalUnavailable:
         return GoalUnavailable(
@@ -84,3 +86,49 @@ class Lease:
             + restore_command(str(self.record.get("goal_id", "GOAL"))),
             todo_id=self.todo_id,
         )
+
+
+def parse_counter(value: object) -> int | None:
+    """A stored version or epoch, which may be written in digits. None if it is not one."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= 16:
+        value = int(value)
+    return value if type(value) is int and 0 <= value <= MAX_SAFE_INTEGER else None
+
+
+def new_record(
+    goal_id: str,
+    todo_id: str,
+    *,
+    owner: str,
+    key: str,
+    version: int,
+    epoch: int,
+    now: float,
+    ttl_seconds: int = 0,
+    write_scopes: Sequence[str] = (),
+) -> JsonObject:
+    """A lease that starts now."""
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "goal_id": goal_id,
+        "todo_id": todo_id,
+        "owner": owner,
+        "idempotency_key": key,
+        "write_scopes": list(write_scopes),
+        **({"acquire_ttl_seconds": ttl_seconds} if ttl_seconds else {}),
+        "version": version,
+        "lease_epoch": epoch,
+        "acquired_at": times.stamp(now),
+        **term(now, ttl_seconds),
+        "status": "active",
+    }
+
+
+def term(now: float, ttl_seconds: float) -> JsonObject:
+    """The times of a lease that starts, or starts again, now."""
+    return {"updated_at": times.stamp(now), "expires_at": times.stamp(now + ttl_seconds)}
+
+
+def released(record: JsonObject, now: float) -> JsonObject:
+    stamp = times.stamp(now)
+    return record | {"status": "released", "released_at": stamp, "updated_at": stamp}

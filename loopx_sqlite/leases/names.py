@@ -1,16 +1,15 @@
 """Ids as people type them, brought to the one spelling that is stored and hashed."""
 
 from collections.abc import Sequence
+from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
 from loopx_sqlite.contract.canonical import JS_WHITESPACE, is_plain_text
 from loopx_sqlite.contract.errors import InvalidInput
 
-# Sets, because compiling a pattern costs a short command more than all its checks together.
-_LETTERS = "abcdefghijklmnopqrstuvwxyz"
-_TODO_CHARACTERS = frozenset(_LETTERS + "0123456789_-")
+_TODO_CHARACTERS = frozenset(ascii_lowercase + digits + "_-")
 _AGENT_CHARACTERS = _TODO_CHARACTERS | frozenset(".:@")
-_KEY_CHARACTERS = _AGENT_CHARACTERS | frozenset(_LETTERS.upper() + "/")
+_KEY_CHARACTERS = _AGENT_CHARACTERS | frozenset(ascii_uppercase + "/")
 
 
 def goal_id(value: object) -> str:
@@ -48,7 +47,9 @@ def agent_list(values: Sequence[str]) -> list[str]:
 
 def agent_or_none(value: object) -> str | None:
     text = "-".join(trimmed(value).lower().split())
-    valid = 0 < len(text) <= 80 and text[0] in _LETTERS and _AGENT_CHARACTERS.issuperset(text)
+    valid = (
+        0 < len(text) <= 80 and text[0] in ascii_lowercase and _AGENT_CHARACTERS.issuperset(text)
+    )
     return text if valid else None
 
 

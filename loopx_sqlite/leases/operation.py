@@ -1,58 +1,56 @@
-"""A change to a Goal that is carried out at most once."""
+"""A change to a Goal that is carried out at most once, and what comes of it."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from typing import Literal, NamedTuple
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import OutcomeUnknown, Refused
 from loopx_sqlite.contract.store import Entry
+from loopx_sqlite.leases.facts import Decision, Facts
+
+Status = Literal["applied", "no_change", "replayed", "recovered"]
 
 
-class Operation:
-    """A command's identity. `fits` says whether a stored receipt answers this very request."""
+class Operation(ABC):
+    """`operation_id` names it, and `request_digest` covers all that a resend must repeat."""
 
-    __slots__ = ("fits", "header", "operation_id")
+    action: str
+    operation_id: str
+    receipt_schema: str
+    request_digest: str
 
-    def __init__(
-        self,
-        operation_id: str,
-        schema_version: str,
-        goal_id: str,
-        request_sha256: str,
-        fits: Callable[[JsonObject], bool],
-    ) -> None:
-        self.operation_id = operation_id
-        self.fits = fits
-        self.header = {
-            "schema_version": schema_version,
-            "operation_id": operation_id,
+    @abstractmethod
+    def decide(self, facts: Facts) -> Decision:
+        """What to write, or raise `Refused`. It may be asked again, on newer facts."""
+
+    @abstractmethod
+    def answers(self, receipt: JsonObject) -> bool:
+        """Whether a stored receipt is one that this very request could have had."""
+
+    def receipt(self, goal_id: str, result: JsonObject) -> JsonObject:
+        """The receipt that records a decision's result."""
+        return self.header(goal_id) | {"result": result}
+
+    def header(self, goal_id: str) -> JsonObject:
+        return {
+            "schema_version": self.receipt_schema,
+            "operation_id": self.operation_id,
             "goal_id": goal_id,
-            "request_sha256": request_sha256,
+            "request_sha256": self.request_digest,
         }
 
-    def receipt_in(self, entry: Entry) -> JsonObject:
-        receipt = entry.receipts[0] if len(entry.receipts) == 1 else {}
-        if not self.header.items() <= receipt.items():
-            raise Refused(
-                "coordination_operation_identity_mismatch",
-                f"this operation was committed at cursor {entry.cursor} with other options, such "
-                "as another TTL. Nothing was written. Resend the original request to get its "
-                "result; a new request needs the current version, or for acquire a new key.",
-                operation_id=self.operation_id,
-            )
-        if not self.fits(receipt):
-            raise Refused(
-                "invalid_coordination_command_receipt",
-                f"the receipt at cursor {entry.cursor} does not answer the request that it names. "
-                "Nothing was written. `loopx-sqlite db show` prints that commit.",
-                operation_id=self.operation_id,
-            )
-        return receipt
 
-    def unknown(self, code: str, reason: str, **facts: object) -> OutcomeUnknown:
-        return OutcomeUnknown(
-            code,
-            f"the request may or may not have been committed: {reason}\n"
-            "Resend exactly the same request to find out; it will not act twice.",
-            recovery={"operation_id": self.operation_id, "retry_with_same_operation_id": True},
-            **facts,
-        )
+class Outcome(NamedTuple):
+    """An operation that succeeded, now or earlier."""
+
+    status: Status
+    result: JsonObject
+    """As its receipt records it."""
+    entry: Entry | None = None
+    """The commit that holds the receipt. An unpromoted Goal has none."""
+    provider: str | None = None
+    current: tuple[int, str] | None = None
+    """For a resent acquire: the cursor and revision at which its lease was found still held."""
+
+    @property
+    def is_from_history(self) -> bool:
+        return self.status in ("replayed", "recovered")

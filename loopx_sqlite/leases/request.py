@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
-from loopx_sqlite.leases import names
+from loopx_sqlite.leases import names, scopes
 
 DEFAULT_TTL_SECONDS = 2700
 MAX_TTL_SECONDS = 86400
@@ -51,11 +51,9 @@ class Request:
             check_version(expected_version, action)
         self.expected_version = expected_version
         if write_scopes:
-            from loopx_sqlite.leases import scopes
-
             self.write_scopes = scopes.checked(write_scopes)
         if write_worktree:
-            from loopx_sqlite.leases import worktree
+            from loopx_sqlite.leases import worktree  # It brings in subprocess.
 
             self.write_workspace = worktree.observe(write_worktree, self.write_scopes)
 

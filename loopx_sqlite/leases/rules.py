@@ -4,33 +4,58 @@ Checks run in LoopX's order, because the order decides which reason code a reque
 """
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.leases import times
+from loopx_sqlite.leases import acquisition, claims
 from loopx_sqlite.leases.checks import (
     exhausted,
     inactive,
     other_holder,
     require,
     stale_version,
-    term,
 )
 from loopx_sqlite.leases.facts import Decision, Facts
-from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.lease import Lease, released, term
 from loopx_sqlite.leases.obstacle import Obstacle
+from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.todo import Todo
 
 
-def decide(facts: Facts, request: Request) -> Decision:
-    """Admit any lease request, or raise `Refused`."""
-    if request.action == "acquire":
-        from loopx_sqlite.leases import acquisition
+class LeaseChange(Operation):
+    """An acquire, a renewal, a transfer or a release, under the ids that LoopX gives it."""
 
-        return acquisition.decide(facts, request)
-    lease = facts.lease(request.todo_id)
-    if request.action == "release":
-        return _release(facts, request, lease)
-    if request.action == "renew":
-        return _renew(facts, request, lease)
-    return _transfer(facts, request, lease)
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.action = request.action
+        identity, self.request_digest = request.digests()
+        self.operation_id = f"lease-{request.action}:{identity}"
+        self.receipt_schema = f"loopx_canonical_task_lease_{request.action}_receipt_v0"
+
+    def decide(self, facts: Facts) -> Decision:
+        request = self.request
+        if request.action == "acquire":
+            return acquisition.decide(facts, request)
+        lease = facts.lease(request.todo_id)
+        if request.action == "release":
+            return _release(facts, request, lease)
+        if request.action == "renew":
+            return _renew(facts, request, lease)
+        return _transfer(facts, request, lease)
+
+    def answers(self, receipt: JsonObject) -> bool:
+        request, result = self.request, receipt.get("result")
+        if not isinstance(result, dict) or not isinstance(result.get("changed"), bool):
+            return False
+        action, expected, record = request.action, request.expected_version, result.get("lease")
+        if not isinstance(record, dict):
+            return action == "release" and expected == 0 and result.get("missing") is True
+        lease = Lease(record)
+        holder = (request.new_owner or request.owner, request.new_key or request.key)
+        return (
+            (lease.todo_id, lease.owner, lease.idempotency_key) == (request.todo_id, *holder)
+            and lease.status == ("released" if action == "release" else "active")
+            and (action == "acquire" or lease.version == (expected or 0) + (action != "release"))
+            and (not request.transfer_claim or isinstance(result.get("todo_changed"), bool))
+        )
 
 
 def _renew(facts: Facts, request: Request, current: Lease | None) -> Decision:
@@ -39,15 +64,13 @@ def _renew(facts: Facts, request: Request, current: Lease | None) -> Decision:
     require(facts, request, exhausted(lease.version) or facts.wait(request.todo_id))
     record = _stepped(facts, request, lease, lease.lease_epoch)
     result = {"changed": True, "handoff_mode": facts.mode, "lease": record, "renewed": True}
-    return Decision(result, record)
+    return Decision(result, [record])
 
 
 def _transfer(facts: Facts, request: Request, current: Lease | None) -> Decision:
     todo, moved, claim = facts.todo(request.todo_id), None, {}
     heir = request.new_owner or ""
     if request.transfer_claim:
-        from loopx_sqlite.leases import claims
-
         moved = claims.move(facts, request, heir)
         claim = {
             "transfer_claim": True,
@@ -59,7 +82,7 @@ def _transfer(facts: Facts, request: Request, current: Lease | None) -> Decision
     if request.owner not in facts.agents:
         reason = f"{request.owner} is not one of the Goal's agents"
         require(facts, request, Obstacle("owner_not_registered", reason))
-    lease = _held(facts, request, current, heir, moved or todo)
+    lease = _held(facts, request, current, heir, Todo(moved) if moved else todo)
     if request.new_key == request.key:
         reason = "the new holder needs a key of its own"
         require(facts, request, Obstacle("idempotency_key_reuse", reason))
@@ -68,7 +91,7 @@ def _transfer(facts: Facts, request: Request, current: Lease | None) -> Decision
     record = _stepped(facts, request, lease, lease.lease_epoch + 1)
     record |= {"owner": heir, "idempotency_key": request.new_key}
     result = {"changed": True, "handoff_mode": facts.mode, "lease": record, "transferred": True}
-    return Decision(result | claim, record, moved)
+    return Decision(result | claim, [record], [moved] if moved else [])
 
 
 def _release(facts: Facts, request: Request, lease: Lease | None) -> Decision:
@@ -79,18 +102,12 @@ def _release(facts: Facts, request: Request, lease: Lease | None) -> Decision:
         return Decision(result | {"released": False, "missing": True})
     if lease.status == "released":
         return Decision(result | {"lease": lease.record})
-    now = times.stamp(facts.now)
-    record = lease.record | {
-        "lease_epoch": lease.lease_epoch,
-        "status": "released",
-        "released_at": now,
-        "updated_at": now,
-    }
-    return Decision(result | {"changed": True, "lease": record}, record)
+    record = released(lease.record, facts.now) | {"lease_epoch": lease.lease_epoch}
+    return Decision(result | {"changed": True, "lease": record}, [record])
 
 
 def _held(
-    facts: Facts, request: Request, lease: Lease | None, worker: str, todo: JsonObject | None
+    facts: Facts, request: Request, lease: Lease | None, worker: str, todo: Todo | None
 ) -> Lease:
     """The live lease that the request proves it holds, and that `worker` may go on with."""
     obstacle = (
@@ -108,4 +125,4 @@ def _held(
 
 def _stepped(facts: Facts, request: Request, lease: Lease, epoch: int) -> JsonObject:
     counters = {"version": lease.version + 1, "lease_epoch": epoch}
-    return lease.record | counters | term(facts, request)
+    return lease.record | counters | term(facts.now, request.ttl_seconds or 0)

@@ -1,5 +1,6 @@
 """A projection read as a Goal's mode, Todos and leases, and the edits that change them."""
 
+from bisect import bisect_left
 from operator import itemgetter
 from typing import Any
 
@@ -7,6 +8,7 @@ from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.leases import read_model
+from loopx_sqlite.leases.facts import Decision
 from loopx_sqlite.leases.read_model import BadState
 
 MODES = ("hard_lease", "soft_claim", "legacy")
@@ -43,14 +45,12 @@ class State:
             self.todos = read_model.index_todos(todos, projection.member_text("todos"), model)
         self.leases = _index_leases(member("leases"), self.todos)
 
-    def after(
-        self, operation_id: str, lease: JsonObject | None, todo: JsonObject | None
-    ) -> tuple[Projection, list[JsonObject]]:
+    def after(self, operation_id: str, decision: Decision) -> tuple[Projection, list[JsonObject]]:
         """The projection with these records put in, and the events that say so."""
         before = self.projection
         edits, mutations, targets = [], [], []
-        for kind, record in (("lease", lease), ("todo", todo)):
-            if record is not None:
+        for kind, records in (("lease", decision.leases), ("todo", decision.todos)):
+            for record in records:
                 text = canonical.encode(record)
                 record = canonical.decode(text)  # As if it had been read back from the store.
                 edits.append(_upsert(f"{kind}s", before.member(f"{kind}s"), record))
@@ -58,7 +58,7 @@ class State:
                 targets.append(f"{kind}:{record['todo_id']}")
         if not edits:
             return before, []
-        projection = before.edited(edits + self._model_edits(edits[-1] if todo else None))
+        projection = before.edited(edits + self._model_edits(edits[-1] if decision.todos else None))
         event = {
             "schema_version": "loopx_coordination_projection_mutation_event_v0",
             "operation_id": operation_id,
@@ -127,5 +127,5 @@ def _upsert(member: str, records: list[JsonObject], record: JsonObject) -> JsonO
     if ids != sorted(ids):  # Leases may be read out of order, but are always written in order.
         others = [other for other in records if other["todo_id"] != todo_id]
         return {"op": "set", "path": [member], "value": sorted([*others, record], key=_todo_id)}
-    index = sorted([todo_id, *ids]).index(todo_id)  # Quicker than importing bisect.
+    index = bisect_left(ids, todo_id)
     return deltas.splice([member], index, int(ids[index : index + 1] == [todo_id]), [record])

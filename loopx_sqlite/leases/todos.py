@@ -9,23 +9,28 @@ from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.leases import checks, claims, gates, names, read_model, times, waits
-from loopx_sqlite.leases.facts import Decision, Facts, claimed_by
+from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.request import check_version
+from loopx_sqlite.leases.todo import Todo
 
 MAX_TEXT_CHARACTERS = 10_000
 PRIORITIES = ("P0", "P1", "P2", "P3", "P4")
 
 
-class Addition:
+class Addition(Operation):
     """A request to add a Todo. Sending it again finds the Todo that it added."""
+
+    action = "todo"
+    receipt_schema = "loopx_coordination_todo_create_receipt_v0"
 
     def __init__(
         self,
         goal_id: str,
         text: str,
+        *,
         todo_id: str | None,
         claimant: str | None,
         excluded_agents: Sequence[str],
@@ -49,13 +54,16 @@ class Addition:
         self._is_named = todo_id is not None
         made_up = "todo_" + sha256(operation_id.encode()).hexdigest()[:24]
         self._todo_id = made_up if todo_id is None else names.todo_id(todo_id)
-        self.operation = Operation(
-            operation_id,
-            "loopx_coordination_todo_create_receipt_v0",
-            goal_id,
-            canonical.digest({"goal_id": goal_id, "todo_id": self._todo_id, **self._fields}),
-            lambda receipt: isinstance(receipt.get("todo"), dict),
+        self.operation_id = operation_id
+        self.request_digest = canonical.digest(
+            {"goal_id": goal_id, "todo_id": self._todo_id, **self._fields}
         )
+
+    def receipt(self, goal_id: str, result: JsonObject) -> JsonObject:
+        return self.header(goal_id) | result
+
+    def answers(self, receipt: JsonObject) -> bool:
+        return isinstance(receipt.get("todo"), dict)
 
     def decide(self, facts: Facts) -> Decision:
         fields, claimant = self._fields, self._fields.get("claimed_by")
@@ -84,12 +92,14 @@ class Addition:
         if facts.member("todo_read_model")["schema_version"] == read_model.MARKDOWN_MODEL:
             todo |= {"schema_version": read_model.MARKDOWN_RECORD, "source_section": "Agent Todo"}
         for agent in filter(None, [claimant, *fields.get("excluded_agents", ())]):
-            if obstacle := claims.barred_actor(facts, todo if agent == claimant else {}, agent):
+            if obstacle := claims.barred_actor(
+                facts, Todo(todo) if agent == claimant else None, agent
+            ):
                 raise facts.refusal("add", self._todo_id, obstacle, agent, None)
         wait = waits.unmet({**facts.todos, self._todo_id: todo}, self._todo_id, facts.now)
         if wait and wait.code == "todo_dependency_invalid":
             raise facts.refusal("add", self._todo_id, wait, "", None)
-        return Decision({"todo_id": self._todo_id, "todo": todo}, todo=todo)
+        return Decision({"todo_id": self._todo_id, "todo": todo}, todos=[todo])
 
     def _twin(self, facts: Facts) -> JsonObject | None:
         """The Todo with this id; or, if none was given, an unfinished one with this text."""
@@ -100,13 +110,17 @@ class Addition:
         return next((todo for todo in twins if todo["archive_state"] == "active"), None)
 
 
-class Completion:
+class Completion(Operation):
     """A request to close a Todo and release its lease, in one commit."""
+
+    action = "todo"
+    receipt_schema = "loopx_coordination_todo_terminal_lifecycle_receipt_v0"
 
     def __init__(
         self,
         goal_id: str,
         todo_id: str,
+        *,
         owner: str,
         key: str | None,
         expected_version: int | None,
@@ -124,15 +138,14 @@ class Completion:
         # A lease completes its Todo once, so it names the operation and a resend is a replay.
         identity = [goal_id, self._todo_id, self._owner, self._key, expected_version]
         name = canonical.digest(identity)[:32] if self._key else os.urandom(16).hex()
-        self.operation = Operation(
-            f"todo-terminal:{name}",
-            "loopx_coordination_todo_terminal_lifecycle_receipt_v0",
-            goal_id,
-            canonical.digest([identity, self._outcome]),
-            lambda receipt: (
-                receipt.get("todo_id") == self._todo_id and isinstance(receipt.get("result"), dict)
-            ),
-        )
+        self.operation_id = f"todo-terminal:{name}"
+        self.request_digest = canonical.digest([identity, self._outcome])
+
+    def receipt(self, goal_id: str, result: JsonObject) -> JsonObject:
+        return super().receipt(goal_id, result) | {"command": "complete", "todo_id": self._todo_id}
+
+    def answers(self, receipt: JsonObject) -> bool:
+        return receipt.get("todo_id") == self._todo_id and isinstance(receipt.get("result"), dict)
 
     def decide(self, facts: Facts) -> Decision:
         todo_id = self._todo_id
@@ -142,24 +155,26 @@ class Completion:
         body: JsonObject = {"command": "complete", "todo_id": todo_id}
         if obstacle := facts.mode_obstacle("legacy") or self._barred(facts, todo):
             raise self._refusal(facts, obstacle)
-        if todo["status"] == "done":
-            return Decision(body | {"result": body | {"changed": False}})
+        if todo.is_done:
+            return Decision(body | {"changed": False})
         held = lease if lease and facts.is_effective(lease) else None
         obstacle = self._unproved(facts, held) if held else self._unleased(facts, lease)
         if obstacle := obstacle or facts.wait(todo_id) or _needs_loopx(facts, todo):
             raise self._refusal(facts, obstacle)
         now = times.stamp(facts.now)
-        closing = self._closing_fields(facts.goal_id, todo | self._outcome) | {"completed_at": now}
+        closing = self._closing_fields(facts.goal_id, todo.record | self._outcome) | {
+            "completed_at": now
+        }
         done = {"status": "done", "done": True, "last_actor_agent_id": self._owner}
         released = held.record | {"status": "released", "updated_at": now} if held else None
         result = body | closing | {"changed": True, "lease": released}
-        closed = todo | self._outcome | closing | done | {"updated_at": now}
-        return Decision(body | {"result": result}, released, closed)
+        closed = todo.record | self._outcome | closing | done | {"updated_at": now}
+        return Decision(result, [released] if released else [], [closed])
 
-    def _barred(self, facts: Facts, todo: JsonObject) -> Obstacle | None:
+    def _barred(self, facts: Facts, todo: Todo) -> Obstacle | None:
         if obstacle := claims.barred_actor(facts, todo, self._owner):
             return obstacle
-        if (claimant := claimed_by(todo)) not in (None, self._owner):
+        if (claimant := todo.claimed_by) not in (None, self._owner):
             return Obstacle("claim_owner_mismatch", f"{claimant} has claimed the Todo")
         return None
 
@@ -209,15 +224,16 @@ class Completion:
         )
 
 
-def _needs_loopx(facts: Facts, todo: JsonObject) -> Obstacle | None:
+def _needs_loopx(facts: Facts, todo: Todo) -> Obstacle | None:
     """Completions that have checks or consequences which we do not model."""
-    if todo.get("completion_validation_required") or todo.get("completion_validation_sha256"):
+    has = todo.record.get
+    if has("completion_validation_required") or has("completion_validation_sha256"):
         reason = "its validation command must pass first"
-    elif gates.acceptance_covers(facts, todo["todo_id"]):
+    elif gates.acceptance_covers(facts, todo.todo_id):
         reason = "the Goal's acceptance criteria must pass first"
-    elif todo["role"] != "agent" or todo.get("task_class") not in (None, "advancement_task"):
+    elif not todo.is_for_agents or todo.task_class != "advancement_task":
         reason = "it is a gate, a monitor, a blocker or a user's Todo"
-    elif todo.get("unblocks_todo_id") or todo.get("capability_binding_ref"):
+    elif has("unblocks_todo_id") or has("capability_binding_ref"):
         reason = "another Todo or a capability depends on how it ends"
     else:
         return None

@@ -1,40 +1,37 @@
-"""The frame around every call on a promoted Goal: lock, fence, store, rules, commit, receipt."""
+"""Every call on a promoted Goal: lock, fence, store, rules, commit, receipt."""
 
-from collections.abc import Callable
+import random
+import time
 
+from loopx_sqlite import responses
 from loopx_sqlite.contract.advice import command, restore_command
-from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
     Busy,
     Error,
     GoalUnavailable,
+    NoCommit,
     StoreDamaged,
     StoreUnavailable,
 )
-from loopx_sqlite.contract.store import Commit, Head
+from loopx_sqlite.contract.store import Commit, Conflict, Head, Store
 from loopx_sqlite.goals import fence, selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.witness import WitnessedStore
-from loopx_sqlite.leases import rules
-from loopx_sqlite.leases.facts import Decision, Facts
+from loopx_sqlite.leases import acquisition
+from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
-from loopx_sqlite.leases.operation import Operation
+from loopx_sqlite.leases.operation import Operation, Outcome
 from loopx_sqlite.leases.read_model import BadState
-from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.state import State
 from loopx_sqlite.leases.times import Clock
 from loopx_sqlite.promoted import receipts
-from loopx_sqlite.promoted.receipts import Settled
-from loopx_sqlite.results import SCHEMA_VERSION
+from loopx_sqlite.results import Reading
 
-# LoopX names one fault differently for each kind of action: (no commit, not a Goal's state).
-_READ_CODES = ("local_authority_snapshot_unavailable", "local_authority_snapshot_invalid")
-_ACQUIRE_CODES = ("canonical_lease_authority_unavailable", "invalid_canonical_acquire_state")
-_CHANGE_CODES = ("canonical_lease_failed", "invalid_canonical_lifecycle_state")
+RETRY_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 0.05
 _DECISION_ATTEMPTS = 3
-_FROM_HISTORY = ("replayed", "recovered")
 
 
 class _SharedFacts(Facts):
@@ -58,173 +55,133 @@ class _SharedFacts(Facts):
 class PromotedGoal:
     """A Goal whose store is its only authority."""
 
-    def __init__(
-        self, authority: Authority, registry: Callable[[], Registry], clock: Clock | None
-    ) -> None:
+    def __init__(self, authority: Authority, registry: Registry, clock: Clock | None) -> None:
         self.authority = authority
         self._goal_id = authority.layout.goal_id
         self._registry = registry
         self._clock = clock
         self._state: State | None = None
 
-    def read(self) -> tuple[Facts, JsonObject]:
-        """The Goal now, without a lock; and the response keys that say where it was read."""
-        selected = self.authority.selected()
-        try:
-            return self._read_facts()
-        except Error as error:
-            if error.code != selector.UNFINISHED and self.authority.selected() == selected:
-                raise
-        with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
-            return self._read_facts()
+    def registry(self) -> Registry:
+        """The registry as it is now."""
+        registry = self._registry = self._registry.reread()
+        return registry
 
-    def _read_facts(self) -> tuple[Facts, JsonObject]:
-        try:
-            self.authority.fence_text()
-            store = self.authority.store()
-            try:
-                head = self._require_head(store.head(), _READ_CODES)
-            except (StoreDamaged, StoreUnavailable) as error:
-                if error.code != selector.UNAVAILABLE:
-                    _rename(error, _READ_CODES[0])
-                raise
-            agents = self._registry().agents(self._goal_id)
-            facts = self._facts(self._read(head), agents)
-        except BadState as error:
-            raise self._bad_state(error, _READ_CODES) from None
-        except Error as error:
-            if error.code == fence.INVALID:
-                _rename(error, "legacy_writer_fence_read_failed")
-            error.facts |= self.authority.evidence()
-            raise
-        return facts, {"provider_revision": head.revision, **self.authority.evidence()}
-
-    def change(self, request: Request) -> tuple[str, JsonObject]:
-        """Acquire, renew, transfer or release. Returns the status and the response's other keys."""
-        action = request.action
-        identity, request_digest = request.digests()
-        operation = Operation(
-            f"lease-{action}:{identity}",
-            f"loopx_canonical_task_lease_{action}_receipt_v0",
-            self._goal_id,
-            request_digest,
-            lambda receipt: _answers(receipt.get("result"), request),
-        )
-
-        def decide(facts: Facts) -> Decision:
-            decision = rules.decide(facts, request)
-            return Decision({"result": decision.result}, decision.lease, decision.todo)
-
-        settled = self.commit(action, operation, decide)
-        status, result = settled.status, settled.receipt["result"]
-        fields = {"schema_version": SCHEMA_VERSION, "action": action, **result}
-        fields |= self.provenance(settled)
-        fields["settlement"] = settlement(request, status)
-        if action == "acquire":
-            fields |= self._acquired(request, operation, settled)
-        else:
-            del fields["changed"]
-            fields["historical"] = status in _FROM_HISTORY
-            if request.transfer_claim:
-                fields |= delivery(result["todo_changed"])
-        return status, fields
-
-    def commit(
-        self, action: str, operation: Operation, decide: Callable[[Facts], Decision]
-    ) -> Settled:
-        """Run one command under the lock. The decision's `result` is the body of its receipt."""
+    def run(self, operation: Operation) -> Outcome:
+        """Carry the operation out, or find that it was. Either way the receipt is the answer."""
         authority = self.authority
-        codes = _ACQUIRE_CODES if action == "acquire" else _CHANGE_CODES
-
-        def plan(found: Head | None) -> Commit:
-            head = self._require_head(found, codes)
-            state = self._read(head)
-            decision = self._decide(action, state, decide)
-            projection, events = state.after(operation.operation_id, decision.lease, decision.todo)
-            if fence.read_text(authority.layout) != fence_text:
-                raise _changed(f"canonical_{action}_fence_changed", "the Goal's fence")
-            return Commit(
-                expected_revision=head.revision,
-                operation_id=operation.operation_id,
-                projection=projection,
-                events=events,
-                receipts=[operation.header | decision.result],
-            )
-
         try:
             with authority.lock:
                 authority.require_writable()
                 fence_text = authority.fence_text()
                 store = authority.store()
-                with store.writing():
-                    settled = receipts.execute(store, operation, plan)
-                if settled.status in _FROM_HISTORY and isinstance(store, WitnessedStore):
-                    store.acknowledge(settled.entry.cursor)
-                return settled
+                outcome = self._attempt_until_settled(store, operation, fence_text)
+                if outcome.is_from_history and outcome.entry and isinstance(store, WitnessedStore):
+                    store.acknowledge(outcome.entry.cursor)
+            if operation.action == "acquire" and outcome.is_from_history:
+                return self._still_held(operation, outcome)
+            return outcome
         except BadState as error:
-            raise self._bad_state(error, codes) from None
+            raise self._bad_state(error, operation.action) from None
         except Error as error:
-            error.facts |= authority.evidence()
-            raise
+            raise error.amended(**authority.evidence()) from error.__cause__
 
-    def provenance(self, settled: Settled) -> JsonObject:
-        """The response keys that name a command's commit."""
-        entry = settled.entry
-        return {
-            "idempotent": settled.status != "applied",
-            "original_receipt": settled.receipt,
-            "operation_id": entry.operation_id,
-            "provider_revision": entry.revision,
-            "cursor": str(entry.cursor),
-            **self.authority.evidence(),
-        }
+    def read(self) -> Reading:
+        """The Goal now, without a lock."""
+        selected = self.authority.selected()
+        try:
+            return self._read()
+        except Error as error:
+            if error.code != selector.UNFINISHED and self.authority.selected() == selected:
+                raise
+        with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
+            return self._read()
 
-    def _decide(self, action: str, state: State, decide: Callable[[Facts], Decision]) -> Decision:
-        if action == "release":  # Giving a lease up needs nobody's permission.
-            return decide(self._facts(state, []))
+    def _attempt_until_settled(
+        self, store: Store, operation: Operation, fence_text: bytes
+    ) -> Outcome:
+        """Writers on other hosts share no lock file with us, so the CAS can be lost to them."""
+        deadline, pause_seconds = time.monotonic() + RETRY_SECONDS, 0.001
+        while isinstance(outcome := self._attempt(store, operation, fence_text), Conflict):
+            if outcome.kind != "provider_revision_mismatch" or time.monotonic() >= deadline:
+                raise receipts.contended(outcome)
+            time.sleep(pause_seconds * random.random())
+            pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
+        return outcome
+
+    def _attempt(self, store: Store, operation: Operation, fence_text: bytes) -> Outcome | Conflict:
+        with store.writing():
+            head = self._require_head(store.head(), operation.action)
+            try:
+                request = self._plan(operation, head, fence_text)
+            except (Error, BadState):
+                # A resend needs no lookup of its own: either the rules or the store turn it away.
+                if entry := store.receipt(operation.operation_id):
+                    return receipts.outcome_of(store, operation, entry, "replayed")
+                raise
+            answer = receipts.send(store, request)
+        return receipts.settle(store, operation, answer, head.cursor)
+
+    def _plan(self, operation: Operation, head: Head, fence_text: bytes) -> Commit:
+        state = self._state_at(head)
+        # Giving a lease up needs nobody's permission.
+        needs_agents = operation.action != "release"
         # The registry is edited under another lock, so an agent may be removed while we decide.
         for _ in range(_DECISION_ATTEMPTS):
-            registry = self._registry()
-            decision = decide(self._facts(state, registry.agents(self._goal_id)))
-            if self._registry().text == registry.text:
-                return decision
-        raise _changed("authority_source_changed", "the registry")
+            registry = self.registry() if needs_agents else self._registry
+            agents = registry.agents(self._goal_id) if needs_agents else []
+            decision = operation.decide(self._facts(state, agents))
+            if not needs_agents or self.registry().text == registry.text:
+                break
+        else:
+            raise _changed("authority_source_changed", "the registry")
+        projection, events = state.after(operation.operation_id, decision)
+        if fence.read_text(self.authority.layout) != fence_text:
+            raise _changed(f"canonical_{operation.action}_fence_changed", "the Goal's fence")
+        return Commit(
+            expected_revision=head.revision,
+            operation_id=operation.operation_id,
+            projection=projection,
+            events=events,
+            receipts=[operation.receipt(self._goal_id, decision.result)],
+        )
 
-    def _acquired(self, request: Request, operation: Operation, settled: Settled) -> JsonObject:
-        from loopx_sqlite.leases.acquisition import still_held
+    def _still_held(self, operation: Operation, outcome: Outcome) -> Outcome:
+        """An acquire that succeeds always means "held now", so a resend gets the current lease."""
+        try:
+            head = self._require_head(self.authority.store().head(), "acquire")
+            facts = self._facts(self._state_at(head), self.registry().agents(self._goal_id))
+        except (Error, BadState) as error:
+            reason = "it has a receipt, but the lease as it is now cannot be read."
+            code = "canonical_acquire_readback_required"
+            raise receipts.unknown(operation, code, reason, cause=str(error)) from error
+        outcome = outcome._replace(current=(head.cursor, head.revision))
+        try:
+            lease = acquisition.still_held(facts, Lease(outcome.result["lease"]))
+        except Error as error:
+            raise error.amended(**responses.earlier_grant(outcome)) from None
+        return outcome._replace(result=outcome.result | {"lease": lease.as_json()})
 
-        result, status = settled.receipt["result"], settled.status
-        lease, cursor, revision = result["lease"], settled.entry.cursor, settled.entry.revision
-        if status in _FROM_HISTORY:
+    def _read(self) -> Reading:
+        try:
+            self.authority.fence_text()
+            store = self.authority.store()
             try:
-                head = self._require_head(self.authority.store().head(), _ACQUIRE_CODES)
-                agents = self._registry().agents(self._goal_id)
-                facts = self._facts(self._read(head), agents)
-            except (Error, BadState) as error:
-                reason = "it has a receipt, but the lease as it is now cannot be read."
-                code = "canonical_acquire_readback_required"
-                raise operation.unknown(code, reason, cause=str(error)) from error
-            cursor, revision = head.cursor, head.revision
-            try:
-                lease = still_held(facts, request, Lease(lease)).as_json()
-            except BadState as error:
-                raise self._bad_state(error, _ACQUIRE_CODES) from None
-            except Error as error:
-                error.facts |= self.authority.evidence()
-                error.facts["original_receipt"] = settled.receipt
-                error.facts["current_provider_revision"] = revision
-                error.facts["current_cursor"] = str(cursor)
-                raise
-        return {
-            "lease": lease,
-            "acquired": status == "applied",
-            "changed": result["changed"] and status != "replayed",
-            "current_provider_revision": revision,
-            "current_cursor": str(cursor),
-            **delivery(result["changed"]),
-        }
+                head = self._require_head(store.head(), "read")
+            except (StoreDamaged, StoreUnavailable) as error:
+                if error.code == selector.UNAVAILABLE:
+                    raise
+                raise responses.renamed(error, responses.no_commit_code("read")) from error
+            facts = self._facts(self._state_at(head), self.registry().agents(self._goal_id))
+        except BadState as error:
+            raise self._bad_state(error, "read") from None
+        except Error as error:
+            if error.code == fence.INVALID:
+                error = responses.renamed(error, "legacy_writer_fence_read_failed")
+            raise error.amended(**self.authority.evidence()) from error.__cause__
+        return Reading(facts, store.provider, head.revision)
 
-    def _read(self, head: Head) -> State:
+    def _state_at(self, head: Head) -> State:
         state = self._state
         if state is None or state.projection is not head.projection:
             state = self._state = State(self._goal_id, head.projection, state)
@@ -236,71 +193,25 @@ class PromotedGoal:
         kind = _SharedFacts if self.authority.is_shared() else Facts
         return kind(self._goal_id, state.mode, state.todos, state.leases, agents, now, member)
 
-    def _require_head(self, head: Head | None, codes: tuple[str, str]) -> Head:
+    def _require_head(self, head: Head | None, action: str) -> Head:
         if head is None:
-            error = GoalUnavailable(
-                codes[0],
+            raise NoCommit(
+                responses.no_commit_code(action),
                 "the Goal has a fence, but its store has no commit. Nothing was written. If "
                 "`goal init` or `goal promote` was cut short, run it again. If the Goal is on "
                 "PostgreSQL, `goal init --provider postgresql --join` selects it again. Otherwise "
                 f"its store is lost. {selector.from_backup(self._goal_id)}",
             )
-            error.status = "missing"
-            raise error
         return head
 
-    def _bad_state(self, error: BadState, codes: tuple[str, str]) -> GoalUnavailable:
+    def _bad_state(self, error: BadState, action: str) -> GoalUnavailable:
         return GoalUnavailable(
-            codes[1],
+            responses.bad_state_code(action),
             f"the store's newest commit is not a valid Goal: {error}. Nothing was written. "
             f"See what wrote it:{command('db log', goal_id=self._goal_id)}\n"
             f"Or go back to a backup:{restore_command(self._goal_id, 'FILE')}",
             **self.authority.evidence(),
         )
-
-
-def delivery(changed: bool) -> JsonObject:
-    """We never rewrite LoopX's Markdown view of a Goal; it catches up at LoopX's next edit."""
-    return {
-        "projection_delivery": "pending" if changed else "not_required",
-        "projection_source": "committed_authority_journal",
-    }
-
-
-def _answers(result: object, request: Request) -> bool:
-    """Whether a receipt's result is one that this request could have had."""
-    if not isinstance(result, dict) or not isinstance(result.get("changed"), bool):
-        return False
-    action, expected, record = request.action, request.expected_version, result.get("lease")
-    if not isinstance(record, dict):
-        return action == "release" and expected == 0 and result.get("missing") is True
-    lease = Lease(record)
-    holder = (request.new_owner or request.owner, request.new_key or request.key)
-    return (
-        (lease.todo_id, lease.owner, lease.idempotency_key) == (request.todo_id, *holder)
-        and lease.status == ("released" if action == "release" else "active")
-        and (action == "acquire" or lease.version == (expected or 0) + (action != "release"))
-        and (not request.transfer_claim or isinstance(result.get("todo_changed"), bool))
-    )
-
-
-def settlement(request: Request, status: str) -> JsonObject:
-    effect_id = f"{request.goal_id}:{request.owner}:{request.todo_id}:{request.key}"
-    steps, outcome = ["validation", "durable_writeback"], "committed"
-    if request.action == "acquire" and status != "applied":
-        outcome = "idempotent"
-    elif status in _FROM_HISTORY:
-        steps, outcome = ["validation"], "replayed"
-    return {
-        "effect_id": effect_id,
-        "receipts": [{"step": step, "status": outcome, "effect_id": effect_id} for step in steps],
-    }
-
-
-def _rename(error: Error, code: str) -> None:
-    error.facts["provider_reason_code"] = error.code
-    error.code = code
-    error.args = (f"{code}: {error.message}",)
 
 
 def _changed(code: str, what: str) -> Busy:

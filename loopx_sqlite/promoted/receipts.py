@@ -1,119 +1,91 @@
-"""Runs a command at most once, on any store, and settles its outcome from its receipt.
+"""Settles what became of a commit from its receipt, on any store.
 
 What a commit call returns is never the answer: `Applied` may describe an earlier commit, a
 conflict may be our own first attempt, and a lost response may hide a commit that landed.
 """
 
-import os
-import time
-from collections.abc import Callable
+from loopx_sqlite.contract.errors import Contended, Error, OutcomeUnknown, Refused
+from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Store
+from loopx_sqlite.leases.operation import Operation, Outcome, Status
 
-from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import Contended, Error, OutcomeUnknown
-from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Head, Store
-from loopx_sqlite.leases.operation import Operation
-from loopx_sqlite.leases.read_model import BadState
-
-RETRY_SECONDS = 10.0
-_LONGEST_PAUSE_SECONDS = 0.05
+Answer = Applied | Conflict | Error
 
 
-class Settled:
-    """`status` is `applied`, `no_change`, `replayed` or `recovered`."""
-
-    __slots__ = ("entry", "receipt", "status")
-
-    def __init__(self, status: str, entry: Entry, receipt: JsonObject) -> None:
-        self.status = status
-        self.entry = entry
-        self.receipt = receipt
-
-
-def execute(
-    store: Store,
-    operation: Operation,
-    plan: Callable[[Head | None], Commit],
-    retry_seconds: float = RETRY_SECONDS,
-) -> Settled:
-    """Replay the operation, or commit what `plan` makes of the head. `plan` may run again."""
-    deadline = time.monotonic() + retry_seconds
-    pause_seconds = 0.001
-    while True:
-        # A resend needs no lookup of its own: either the rules or the store turn it away.
-        head = store.head()
-        try:
-            request = plan(head)
-        except (Error, BadState):
-            if entry := store.receipt(operation.operation_id):
-                return Settled("replayed", entry, operation.receipt_in(entry))
-            raise
-        outcome = _commit(store, operation, request, head.cursor if head else 0)
-        if isinstance(outcome, Settled):
-            return outcome
-        # Writers on other hosts share no lock file with us, so the CAS can be lost to them.
-        if outcome.kind != "provider_revision_mismatch" or time.monotonic() >= deadline:
-            raise _contended(outcome)
-        time.sleep(pause_seconds * os.urandom(1)[0] / 255)
-        pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
-
-
-def _commit(store: Store, operation: Operation, request: Commit, basis: int) -> Settled | Conflict:
-    outcome: Applied | Conflict | Error
+def send(store: Store, request: Commit) -> Answer:
+    """Commit once. A failure is returned too, since only the receipt can say what it means."""
     try:
-        outcome = store.commit(request)
+        return store.commit(request)
     except Error as error:
-        outcome = error
+        return error
     except OSError as error:  # The store has not promised that nothing was written.
-        outcome = OutcomeUnknown("commit_outcome_unknown", str(error))
-    applied = isinstance(outcome, Applied)
-    may_have_landed = applied or isinstance(outcome, OutcomeUnknown)
+        return OutcomeUnknown("commit_outcome_unknown", str(error))
+
+
+def settle(store: Store, operation: Operation, answer: Answer, basis: int) -> Outcome | Conflict:
+    """Read the receipt back. `basis` is the cursor of the head that the commit was decided on."""
+    applied = isinstance(answer, Applied)
     try:
         entry = store.receipt(operation.operation_id)
     except (Error, OSError) as error:
-        if may_have_landed:
+        if isinstance(answer, Applied | OutcomeUnknown):
             raise _unsettled(operation, applied, "unavailable", error) from error
-        if not isinstance(outcome, Error):
+        if isinstance(answer, Conflict):
             raise
         entry = None
 
     if entry and entry.cursor <= basis:  # It was in history before this attempt began.
-        return Settled("replayed", entry, operation.receipt_in(entry))
+        return outcome_of(store, operation, entry, "replayed")
+    if entry and not applied:
+        return outcome_of(store, operation, entry, "recovered")
     if entry:
         try:
-            receipt = operation.receipt_in(entry)
+            return outcome_of(store, operation, entry, "applied" if entry.events else "no_change")
         except Error as error:
-            if not applied:
-                raise
             reason = f"the store acknowledged it, but the receipt at cursor {entry.cursor} differs."
-            raise operation.unknown(error.code, reason) from error
-        status = ("applied" if entry.events else "no_change") if applied else "recovered"
-        return Settled(status, entry, receipt)
-    if isinstance(outcome, Applied):
-        reason = f"the store acknowledged cursor {outcome.cursor}, but has no receipt for it."
-        raise operation.unknown("coordination_commit_readback_mismatch", reason)
-    if isinstance(outcome, OutcomeUnknown):
+            raise unknown(operation, error.code, reason) from error
+    if isinstance(answer, Applied):
+        reason = f"the store acknowledged cursor {answer.cursor}, but has no receipt for it."
+        raise unknown(operation, "coordination_commit_readback_mismatch", reason)
+    if isinstance(answer, OutcomeUnknown):
         # No receipt proves nothing: a commit whose sync failed can come back in recovery.
-        raise _unsettled(operation, applied, "missing", outcome) from outcome
-    if isinstance(outcome, Error):
-        raise outcome
-    return outcome
+        raise _unsettled(operation, applied, "missing", answer) from answer
+    if isinstance(answer, Error):
+        raise answer
+    return answer
 
 
-def _unsettled(
-    operation: Operation, applied: bool, receipt_status: str, cause: Exception
-) -> OutcomeUnknown:
-    # Not the cause's own words, which may say that nothing was written.
-    name = cause.code if isinstance(cause, Error) else str(cause)
-    return operation.unknown(
-        "coordination_receipt_recovery_required",
-        f"its receipt is {receipt_status} ({name}).",
-        commit_status="applied" if applied else "ambiguous",
-        receipt_status=receipt_status,
-        cause=str(cause),
+def outcome_of(store: Store, operation: Operation, entry: Entry, status: Status) -> Outcome:
+    """Raises `Refused` unless the commit's receipt is that of this very request."""
+    receipt = entry.receipts[0] if len(entry.receipts) == 1 else {}
+    if not operation.header(store.goal_id or "").items() <= receipt.items():
+        raise Refused(
+            "coordination_operation_identity_mismatch",
+            f"this operation was committed at cursor {entry.cursor} with other options, such "
+            "as another TTL. Nothing was written. Resend the original request to get its "
+            "result; a new request needs the current version, or for acquire a new key.",
+            operation_id=operation.operation_id,
+        )
+    if not operation.answers(receipt):
+        raise Refused(
+            "invalid_coordination_command_receipt",
+            f"the receipt at cursor {entry.cursor} does not answer the request that it names. "
+            "Nothing was written. `loopx-sqlite db show` prints that commit.",
+            operation_id=operation.operation_id,
+        )
+    return Outcome(status, receipt.get("result", receipt), entry, store.provider)
+
+
+def unknown(operation: Operation, code: str, reason: str, **facts: object) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        code,
+        f"the request may or may not have been committed: {reason}\n"
+        "Resend exactly the same request to find out; it will not act twice.",
+        recovery={"operation_id": operation.operation_id, "retry_with_same_operation_id": True},
+        **facts,
     )
 
 
-def _contended(conflict: Conflict) -> Contended:
+def contended(conflict: Conflict) -> Contended:
     cursor = conflict.current_cursor
     return Contended(
         conflict.kind,
@@ -121,4 +93,19 @@ def _contended(conflict: Conflict) -> Contended:
         conflict_kind=conflict.kind,
         current_provider_revision=conflict.current_revision,
         current_cursor=None if cursor is None else str(cursor),
+    )
+
+
+def _unsettled(
+    operation: Operation, applied: bool, receipt_status: str, cause: Exception
+) -> OutcomeUnknown:
+    # Not the cause's own words, which may say that nothing was written.
+    name = cause.code if isinstance(cause, Error) else str(cause)
+    return unknown(
+        operation,
+        "coordination_receipt_recovery_required",
+        f"its receipt is {receipt_status} ({name}).",
+        commit_status="applied" if applied else "ambiguous",
+        receipt_status=receipt_status,
+        cause=str(cause),
     )

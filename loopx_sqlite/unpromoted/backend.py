@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from loopx_sqlite import responses
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
@@ -17,14 +18,17 @@ from loopx_sqlite.contract.errors import (
     StoreUnavailable,
 )
 from loopx_sqlite.goals.registry import Registry
-from loopx_sqlite.leases import rules
 from loopx_sqlite.leases.facts import Decision, Facts
+from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
+from loopx_sqlite.leases.operation import Outcome
 from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.rules import LeaseChange
 from loopx_sqlite.leases.state import MODES
 from loopx_sqlite.leases.times import Clock
-from loopx_sqlite.promoted.backend import PromotedGoal, settlement
-from loopx_sqlite.results import SCHEMA_VERSION
+from loopx_sqlite.leases.todo import Todo
+from loopx_sqlite.promoted.backend import PromotedGoal
+from loopx_sqlite.results import Reading
 from loopx_sqlite.unpromoted import legacy
 from loopx_sqlite.unpromoted.lease_files import LeaseFiles, ReceiptFile
 from loopx_sqlite.unpromoted.markdown import Document
@@ -49,7 +53,7 @@ class FileFacts(Facts):
         else:
             super().__init__(leases.goal_id, "legacy", _Unreadable(source), leases, agents, now)
 
-    def ineligibility(self, agent: str, todo: JsonObject | None) -> Obstacle | None:
+    def ineligibility(self, agent: str, todo: Todo | None) -> Obstacle | None:
         if isinstance(self._source, Error):
             return Obstacle(self._source.code, self._source.message.partition(". Nothing")[0])
         obstacle = super().ineligibility(agent, todo)
@@ -87,27 +91,25 @@ class _Unreadable(Mapping[str, JsonObject]):
 class UnpromotedGoal:
     """A Goal whose authority is its Markdown and lease files, until a fence appears."""
 
-    def __init__(
-        self, promoted: PromotedGoal, registry: Callable[[], Registry], clock: Clock | None
-    ) -> None:
+    def __init__(self, promoted: PromotedGoal, clock: Clock | None) -> None:
         self.promoted = promoted
         self._layout = promoted.authority.layout
-        self._registry = registry
+        self._registry = promoted.registry
         self._clock = clock or time.time
         self._document: Document | None = None
 
-    def read(self) -> tuple[Facts, JsonObject]:
+    def read(self) -> Reading:
         """The Goal now, without a lock. Lease files are read as they are asked for."""
         goal_id, registry = self._layout.goal_id, self._registry()
         source, agents = self._source(registry), registry.agents(goal_id)
         if self._is_fenced():
             return self.promoted.read()
-        return FileFacts(source, LeaseFiles(self._layout), agents, self._clock()), {}
+        return Reading(FileFacts(source, LeaseFiles(self._layout), agents, self._clock()))
 
-    def change(self, request: Request) -> tuple[str, JsonObject]:
-        """Acquire, renew, transfer or release. Returns the status and the response's other keys."""
+    def run(self, operation: LeaseChange) -> Outcome:
+        request = operation.request
         if self._is_fenced():
-            return self.promoted.change(request)
+            return self.promoted.run(operation)
         if request.transfer_claim or request.write_workspace:
             error = self.promoted.authority.not_promoted()
             if request.transfer_claim:
@@ -121,11 +123,11 @@ class UnpromotedGoal:
             if not os.path.lexists(self._layout.fence):
                 legacy.require_no_shadow(self.promoted.authority)
                 try:
-                    return self._change(request, leases)
+                    return self._change(operation, leases)
                 except Error as error:
-                    error.facts["lease_path"] = leases.path(request.todo_id)
-                    raise
-        return self.promoted.change(request)
+                    path = leases.path(request.todo_id)
+                    raise error.amended(lease_path=path) from error.__cause__
+        return self.promoted.run(operation)
 
     def _is_fenced(self) -> bool:
         try:
@@ -135,33 +137,30 @@ class UnpromotedGoal:
                 raise
         return os.path.lexists(self._layout.fence)
 
-    def _change(self, request: Request, leases: LeaseFiles) -> tuple[str, JsonObject]:
+    def _change(self, operation: LeaseChange, leases: LeaseFiles) -> Outcome:
+        request = operation.request
         action, path = request.action, leases.path(request.todo_id)
         receipt = None if action == "acquire" else ReceiptFile(leases, request)
         if receipt and (original := _replay(request, leases, receipt)):
-            return "replayed", original | {"historical": True}
-        decision = self._decide(request, leases)
-        result, changed = decision.result, decision.lease is not None
-        status = "applied" if changed else "no_change"
-        outcome = {"acquired": changed} if action == "acquire" else {}
-        outcome |= {k: result[k] for k in result if k not in ("changed", "handoff_mode", "lease")}
-        response = {"ok": True, "schema_version": SCHEMA_VERSION, "action": action, **outcome}
-        if "lease" in result:
-            response["lease"] = result["lease"]
+            return Outcome("replayed", original)
+        result = self._decide(operation, leases).result
+        changed = result["changed"]
         repeated = not changed and "lease" in result
+        # A receipt file holds the whole response.
+        response = responses.heading(action) | {k: result[k] for k in result if k != "changed"}
         response |= {
             "lease_path": path,
-            "handoff_mode": result["handoff_mode"],
             "idempotent": repeated,
-            "settlement": settlement(request, "replayed" if repeated else "applied"),
+            "settlement": responses.settlement(request, "replayed" if repeated else "applied"),
         }
         if changed:
             _commit(leases, path, receipt, response)
         elif repeated:
             files.sync_directory(leases.directory)  # The first attempt may have died before this.
-        return status, response | ({"historical": False} if receipt else {"changed": changed})
+        return Outcome("applied" if changed else "no_change", response)
 
-    def _decide(self, request: Request, leases: LeaseFiles) -> Decision:
+    def _decide(self, operation: LeaseChange, leases: LeaseFiles) -> Decision:
+        request = operation.request
         # The registry and the Markdown are edited under other locks.
         for _ in range(_DECISION_ATTEMPTS):
             registry = self._registry()
@@ -169,11 +168,11 @@ class UnpromotedGoal:
             if isinstance(source, Document):
                 _require_clear(source, request, registry)
             if request.action == "release":  # Giving a lease up needs nobody's permission.
-                return _admit(FileFacts(source, leases, [], self._clock()), request)
+                return _admit(FileFacts(source, leases, [], self._clock()), operation)
             if isinstance(source, Error):
                 raise source
             agents = registry.agents(request.goal_id)
-            decision = _admit(FileFacts(source, leases, agents, self._clock()), request)
+            decision = _admit(FileFacts(source, leases, agents, self._clock()), operation)
             if self._registry().text == registry.text and self._source(registry) is source:
                 return decision
         raise Busy(
@@ -190,13 +189,14 @@ class UnpromotedGoal:
         return document
 
 
-def _admit(facts: FileFacts, request: Request) -> Decision:
+def _admit(facts: FileFacts, operation: LeaseChange) -> Decision:
     """The rules' decision. A refusal gains the keys that LoopX 1.1.0 gives it."""
     try:
-        return rules.decide(facts, request)
+        return operation.decide(facts)
     except Refused as error:
-        todo_id, found = request.todo_id, error.facts
-        found |= {"goal_id": request.goal_id, "todo_id": todo_id, "owner": request.owner}
+        request = operation.request
+        todo_id = request.todo_id
+        found: JsonObject = {"goal_id": request.goal_id, "todo_id": todo_id, "owner": request.owner}
         if error.code.startswith(("todo_not_", "owner_")):
             found |= {"effective": False, "reason": error.code}
         elif error.code.startswith(("todo_lease_", "lease_", "idempotency_")):
@@ -204,11 +204,12 @@ def _admit(facts: FileFacts, request: Request) -> Decision:
         if error.code == "idempotency_key_reuse" and request.action == "acquire":
             found["requested_write_scopes"] = list(request.write_scopes)
             found["requested_ttl_seconds"] = request.ttl_seconds
-        for conflict in found.get("conflicts", ()):
-            if other := facts.lease(conflict["todo_id"]):
-                conflict |= {"version": other.version, "lease_epoch": other.lease_epoch}
-                conflict["lease_path"] = facts.lease_path(other.todo_id)
-        raise
+        for conflict in error.facts.get("conflicts", ()):
+            other = Lease(facts.leases[conflict["todo_id"]])
+            more = {"version": other.version, "lease_epoch": other.lease_epoch}
+            path = {"lease_path": facts.lease_path(other.todo_id)}
+            found.setdefault("conflicts", []).append(conflict | more | path)
+        raise error.amended(**found) from None
 
 
 def _require_clear(document: Document, request: Request, registry: Registry) -> None:
@@ -241,7 +242,7 @@ def _replay(request: Request, leases: LeaseFiles, receipt: ReceiptFile) -> JsonO
             + command("task-lease inspect", goal_id=request.goal_id, todo_id=request.todo_id),
             original_lease=found["planned_lease"],
         )
-    replayed = {"idempotent": True, "settlement": settlement(request, "replayed")}
+    replayed = {"idempotent": True, "settlement": responses.settlement(request, "replayed")}
     response: JsonObject = found["response"] | replayed
     if found["state"] == "prepared":
         files.sync_directory(leases.directory)

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from loopx_sqlite import responses
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable, InvalidInput, InvalidJson, Refused
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.leases import names
-from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.lease import SCHEMA_VERSION, Lease
 from loopx_sqlite.leases.request import Request
-from loopx_sqlite.results import SCHEMA_VERSION
 from loopx_sqlite.unpromoted import legacy
 
 _RECEIPT_SCHEMA = "task_lease_lifecycle_receipt_v0"
@@ -126,7 +126,7 @@ class ReceiptFile:
             return False
         request, planned = self._request, receipt.get("planned_lease")
         header = {"schema_version": _RECEIPT_SCHEMA, "operation_id": self.operation_id}
-        answer = {"ok": True, "schema_version": SCHEMA_VERSION, "action": request.action}
+        answer = responses.heading(request.action)
         return (
             header.items() <= receipt.items()
             and names.is_hex(receipt.get("request_digest"), 64)

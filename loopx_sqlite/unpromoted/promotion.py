@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from hashlib import sha256
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
@@ -23,8 +24,6 @@ from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import names
 from loopx_sqlite.unpromoted import legacy
-
-PROVIDERS = ("sqlite", "file")
 
 Planner = Callable[[], JsonObject]
 """Reads the source files, and returns their `projection`, `validations` and a `summary`."""
@@ -105,11 +104,11 @@ def _target(authority: Authority, wanted: str | None) -> str:
     layout = authority.layout
     legacy.require_no_shadow(authority)
     selected = selector.read(layout) or {}
-    provider: str = wanted or selected.get("provider", "sqlite")
-    if provider not in PROVIDERS:
+    provider: str = wanted or selected.get("provider", providers.DEFAULT)
+    if provider not in providers.goal_names(shared=False):
         rule = "sqlite or file; `goal move` can take it further"
         raise names.invalid("invalid_provider", "provider", provider, rule)
-    with closing(selector.provider_store(layout, provider)[0]) as store:
+    with closing(layout.open_store(provider)) as store:
         identity = store.identity()
         if selected.get("provider") == provider and identity != selected["store_identity"]:
             reason = f"the {provider} store that {layout.selector} selects is gone or replaced"
@@ -152,7 +151,7 @@ def _finish(layout: Layout, plan: JsonObject) -> None:
         for todo_id, declaration in plan["validations"].items():
             _save_validation(layout, todo_id, declaration)
         if (selector.read(layout) or {}).get("provider") != provider:
-            with closing(selector.provider_store(layout, provider)[0]) as store:
+            with closing(layout.open_store(provider)) as store:
                 selector.write(layout, provider, store.create())
         if not start_store(layout, provider, first):
             raise GoalUnavailable("promotion_target_unusable", "the store holds another history")
@@ -210,7 +209,7 @@ def _saved_plan(layout: Layout, provider: str | None) -> JsonObject:
 
 
 def _already_promoted(layout: Layout, wanted: str | None) -> JsonObject:
-    provider = (selector.read(layout) or {}).get("provider", "file")
+    provider = selector.place(layout).provider
     if wanted not in (None, provider):
         raise Refused(
             "goal_already_promoted",

@@ -6,7 +6,7 @@ from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, digest
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.leases.request import Request
-from loopx_sqlite.leases.rules import decide
+from loopx_sqlite.leases.rules import LeaseChange
 from tests.support.goals import AGENTS, START, refusal
 
 TODO = {"todo_id": "todo_work", "role": "agent", "status": "open", "archive_state": "active"}
@@ -70,7 +70,9 @@ def judge(
         defaults |= {"expected_version": 3, "new_owner": "agent-b", "new_key": "b"}
     request = Request(action, "g", "todo_work", **defaults | asked)
     request.write_workspace = workspace
-    return decide(Facts("g", mode, todos, leases, agents, START, dict(members).get), request)
+    return LeaseChange(request).decide(
+        Facts("g", mode, todos, leases, agents, START, dict(members).get)
+    )
 
 
 def bound(work):
@@ -224,7 +226,7 @@ def test_the_first_broken_rule_names_the_refusal(action, code, situation):
     ],
 )
 def test_acquire_is_not_held_back_by_what_does_not_count(situation):
-    assert judge("acquire", **situation).lease["owner"] == "agent-a"
+    assert judge("acquire", **situation).leases[0]["owner"] == "agent-a"
 
 
 @pytest.mark.parametrize(
@@ -248,7 +250,7 @@ def test_a_validator_added_after_acceptance_was_confirmed_does_not_make_it_stale
     }
     assert judge(
         "acquire", members=bound({"todo_id": "todo_work", "role": "agent"}), todo=validator
-    ).lease
+    ).leases[0]
 
 
 def test_overlap_in_another_worktree_is_only_advised():
@@ -274,13 +276,13 @@ def test_each_action_changes_only_its_own_fields():
     now = {"updated_at": "2030-01-01T00:00:00Z"}
     stepped = LEASE | now | {"version": 4, "expires_at": "2030-01-01T00:00:09Z"}
     heir = {"owner": "agent-b", "idempotency_key": "b", "lease_epoch": 3}
-    assert judge("renew", ttl_seconds=9, lease={"version": "3"}).lease == stepped
-    assert judge("transfer", ttl_seconds=9).lease == stepped | heir
-    assert judge("release").lease == LEASE | now | RELEASED | {"released_at": now["updated_at"]}
+    assert judge("renew", ttl_seconds=9, lease={"version": "3"}).leases[0] == stepped
+    assert judge("transfer", ttl_seconds=9).leases[0] == stepped | heir
+    assert judge("release").leases[0] == LEASE | now | RELEASED | {"released_at": now["updated_at"]}
 
 
 def test_a_new_lease_steps_both_counters_and_keeps_nothing_of_the_old():
-    record = judge("acquire", lease=RELEASED, key="new").lease
+    record = judge("acquire", lease=RELEASED, key="new").leases[0]
     assert (record["version"], record["lease_epoch"], "unknown" in record) == (4, 3, False)
 
 
@@ -298,7 +300,7 @@ def test_release_needs_no_todo_registration_mode_or_time():
 )
 def test_a_request_that_is_already_met_writes_no_record(action, situation):
     decision = judge(action, **situation)
-    assert (decision.result["changed"], decision.lease) == (False, None)
+    assert (decision.result["changed"], decision.leases) == (False, ())
 
 
 def test_moving_a_claim_keeps_its_continuation_note_valid():
@@ -306,6 +308,6 @@ def test_moving_a_claim_keeps_its_continuation_note_valid():
         facts = digest(TODO | {"claimed_by": claimant})
         return f'{{"kind":"loopx-explicit-continuation","todo_facts":"{facts}"}}'
 
-    todo = judge("claim", todo=CLAIMED | {"note": note("agent-a")}).todo
+    todo = judge("claim", todo=CLAIMED | {"note": note("agent-a")}).todos[0]
     assert (todo["claimed_by"], todo["last_actor_agent_id"]) == ("agent-b", "agent-a")
     assert todo["note"] == note("agent-b")

@@ -3,8 +3,8 @@
 import pytest
 
 from loopx_sqlite import Busy, OutcomeUnknown, StoreUnavailable
-from loopx_sqlite.contract.store import Applied, Commit, Conflict
-from loopx_sqlite.promoted import receipts
+from loopx_sqlite.contract.store import Applied, Conflict
+from loopx_sqlite.promoted import backend
 from tests.support.goals import refusal
 
 LOST = OutcomeUnknown("commit_outcome_unknown", "the connection dropped")
@@ -99,15 +99,13 @@ def test_a_retry_decides_again(project, next_commit):
     assert version(project) == 1
 
 
-def test_endless_contention_ends_as_busy_and_never_as_a_lost_lease(project):
-    operation = receipts.Operation("op", "receipt", "example-goal", "digest", bool)
-
-    def plan(head):
-        project.edit(lambda value: None)
-        return Commit(expected_revision=head.revision, operation_id="op", projection={})
+def test_endless_contention_ends_as_busy_and_never_as_a_lost_lease(project, monkeypatch):
+    monkeypatch.setattr(backend, "RETRY_SECONDS", 0.02)
+    stale = Conflict("provider_revision_mismatch", None, None)
+    monkeypatch.setattr(project.goal.authority.raw_store(), "commit", lambda request: stale)
 
     with pytest.raises(Busy, match="provider_revision_mismatch"):
-        receipts.execute(project.goal.authority.store(), operation, plan, retry_seconds=0.02)
+        project.renew(1)
     assert project.goal.inspect("todo_work").active
 
 

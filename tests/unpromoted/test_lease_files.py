@@ -245,7 +245,7 @@ def test_a_fence_raised_while_waiting_for_the_locks_sends_the_request_to_the_sto
 
 
 def test_selecting_a_provider_does_not_promote(project):
-    store, _ = selector.provider_store(project.layout, "sqlite")
+    store = project.layout.open_store("sqlite")
     selector.write(project.layout, "sqlite", store.create())
     assert project.acquire().lease.as_json() == project.lease_file()
     assert store.head() is None

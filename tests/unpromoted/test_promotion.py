@@ -19,7 +19,7 @@ from tests.support.unpromoted import RICH_MARKDOWN, Unpromoted, killed_at
 
 
 def select(project, provider):
-    with closing(selector.provider_store(project.layout, provider)[0]) as store:
+    with closing(project.layout.open_store(provider)) as store:
         selector.write(project.layout, provider, store.create())
 
 

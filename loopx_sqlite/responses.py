@@ -57,7 +57,8 @@ def lease_change(request: Request, outcome: Outcome) -> JsonObject:
 
 def todo_change(outcome: Outcome) -> JsonObject:
     changed = bool(outcome.entry and outcome.entry.events)
-    response = _commit(outcome) | _delivery(changed) | {"ok": True, "status": outcome.status}
+    response: JsonObject = {"ok": True, "status": outcome.status}
+    response |= _commit(outcome) | _delivery(changed)
     receipt = response["original_receipt"]
     if "result" in receipt:
         return response | {"goal_id": receipt["goal_id"]} | outcome.result

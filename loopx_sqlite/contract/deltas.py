@@ -5,9 +5,7 @@
 
 from typing import Any
 
-import orjson
-
-from loopx_sqlite.contract.canonical import JsonObject, encode
+from loopx_sqlite.contract.canonical import JsonObject, encode, encode_unchecked
 
 SCHEMA_VERSION = "authority_state_delta_v0"
 WINDOW = 64
@@ -141,6 +139,6 @@ def _same(left: Any, right: Any) -> bool:
     if left != right:
         return False
     try:
-        return orjson.dumps(left) == orjson.dumps(right)
-    except orjson.JSONEncodeError:
+        return encode_unchecked(left) == encode_unchecked(right)
+    except TypeError:  # A lone surrogate.
         return encode(left) == encode(right)

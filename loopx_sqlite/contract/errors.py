@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Any, NamedTuple, Self
 
+_VERIFY = "`loopx-sqlite db verify` lists every fault and says how to mend it."
+
 
 class Error(Exception):
     """Base of everything this package raises on purpose.
@@ -109,12 +111,11 @@ class Fault(NamedTuple):
 class StoreDamaged(Error):
     """The store failed a proof. Nothing was written."""
 
-    def __init__(self, store: str, faults: Sequence[Fault]) -> None:
+    def __init__(self, store: str, faults: Sequence[Fault], advice: str = _VERIFY) -> None:
         self.faults = list(faults)
         more = f" and {len(faults) - 1} more" if len(faults) > 1 else ""
         super().__init__(
             "provider_protocol_violation",
-            f"the store {store} is damaged: {faults[0]}{more}. Nothing was written. "
-            "`loopx-sqlite db verify` lists every fault and says how to mend it.",
+            f"the store {store} is damaged: {faults[0]}{more}. Nothing was written. {advice}",
             faults=[fault.as_json() for fault in faults[:10]],
         )

@@ -118,11 +118,11 @@ class Projection:
 
 
 def _split(text: bytes, members: JsonObject) -> dict[str, bytes] | None:
-    """The members' texts, if their quick spellings add up to the whole."""
+    """The members' texts, if their unchecked encodings add up to the whole."""
     if b"\\u0000" in text:  # If that is in a key, the exact encoder must refuse it.
         return None
     with suppress(TypeError):  # A lone surrogate.
-        texts = {key: canonical.spell_quickly(item) for key, item in members.items()}
+        texts = {key: canonical.encode_unchecked(item) for key, item in members.items()}
         if canonical.join_members(texts) == text:
             return texts
     return None

@@ -5,6 +5,7 @@ import time
 
 from loopx_sqlite import responses
 from loopx_sqlite.contract.advice import command, restore_command
+from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
     Busy,
     Error,
@@ -84,7 +85,7 @@ class PromotedGoal:
         except BadState as error:
             raise self._bad_state(error, operation.action) from None
         except Error as error:
-            raise error.amended(**authority.evidence()) from error.__cause__
+            raise error.amended(**self._source()) from error.__cause__
 
     def read(self) -> Reading:
         """The Goal now, without a lock."""
@@ -178,8 +179,11 @@ class PromotedGoal:
         except Error as error:
             if error.code == fence.INVALID:
                 error = responses.renamed(error, "legacy_writer_fence_read_failed")
-            raise error.amended(**self.authority.evidence()) from error.__cause__
+            raise error.amended(**self._source()) from error.__cause__
         return Reading(facts, store.provider, head.revision)
+
+    def _source(self) -> JsonObject:
+        return self.authority.evidence()
 
     def _state_at(self, head: Head) -> State:
         state = self._state
@@ -210,7 +214,7 @@ class PromotedGoal:
             f"the store's newest commit is not a valid Goal: {error}. Nothing was written. "
             f"See what wrote it:{command('db log', goal_id=self._goal_id)}\n"
             f"Or go back to a backup:{restore_command(self._goal_id, 'FILE')}",
-            **self.authority.evidence(),
+            **self._source(),
         )
 
 

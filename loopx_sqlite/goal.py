@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.goals.registry import Path
+from loopx_sqlite.leases import names
 
 if TYPE_CHECKING:
     from loopx_sqlite.holding.hold import Hold
@@ -33,10 +34,24 @@ class Goal(Client):
         A lease that cannot be renewed counts as lost `margin_seconds` before it expires.
         `adopt` is the key of a live lease of `owner`'s, to take over instead of acquiring.
         """
+        from loopx_sqlite.holding.acquisition import AcquireTodo, Acquisition, AdoptLease
         from loopx_sqlite.holding.hold import Hold
         from loopx_sqlite.holding.tenure import Tenure
 
         tenure = Tenure(
-            self, todo_id, owner, idempotency_key, ttl_seconds, write_scopes, write_worktree, adopt
+            self, todo_id=todo_id, owner=owner, key=idempotency_key, ttl_seconds=ttl_seconds
         )
-        return Hold(tenure, wait_seconds, margin_seconds, on_lost)
+        acquisition: Acquisition
+        if adopt is None:
+            acquisition = AcquireTodo(
+                tenure,
+                wait_seconds=wait_seconds,
+                write_scopes=write_scopes,
+                write_worktree=write_worktree,
+            )
+        elif write_scopes or write_worktree:
+            rule = "no write scope or worktree with it: an adopted lease keeps its own"
+            raise names.invalid("invalid_adoption", "adoption of the key", adopt, rule)
+        else:
+            acquisition = AdoptLease(tenure, wait_seconds=wait_seconds, old_key=adopt)
+        return Hold(acquisition, margin_seconds=margin_seconds, on_lost=on_lost)

@@ -26,6 +26,7 @@ from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.contract.errors import Error, InvalidInput
 from loopx_sqlite.goals.registry import RUNTIME_ROOT_VARIABLE
 from loopx_sqlite.holding import deadline
+from loopx_sqlite.holding.tenure import checked_ttl
 from loopx_sqlite.leases.request import DEFAULT_TTL_SECONDS
 
 _USAGE_STATUS = 2
@@ -111,7 +112,7 @@ def run_command(
     """
     from loopx_sqlite.supervision.supervisor import supervise
 
-    grace_seconds, margin_seconds = _stop_times(ttl_seconds, grace_seconds)
+    grace_seconds, margin_seconds = _stop_times(checked_ttl(ttl_seconds), grace_seconds)
     goal = open_goal(goal_id)
     hold = goal.hold(todo_id, ttl_seconds=ttl_seconds, margin_seconds=margin_seconds, **options)
     registry = goal.registry()
@@ -137,9 +138,8 @@ def run_command(
 
 
 def _stop_times(ttl_seconds: int, grace_seconds: float | None) -> tuple[float, float]:
-    """The grace, and how long before the expiry it begins. The hold judges the TTL itself."""
-    ttl_seconds = min(max(ttl_seconds, deadline.MIN_TTL_SECONDS), 2**31)
-    spare, longest = deadline.stop_seconds(ttl_seconds), deadline.longest_margin(ttl_seconds)
+    """The grace, and how long before the expiry it begins."""
+    spare, longest = deadline.stop_step_seconds(ttl_seconds), deadline.longest_margin(ttl_seconds)
     if grace_seconds is None:
         grace_seconds = spare
     else:

@@ -35,8 +35,8 @@ class Deadline(NamedTuple):
         return self.seconds_left() <= 0
 
 
-def stop_seconds(ttl_seconds: int) -> float:
-    """The usual time for each of the two steps of a stop: being asked, and being made to."""
+def stop_step_seconds(ttl_seconds: int) -> float:
+    """The usual time for each step of a stop: from TERM to KILL, and from KILL to the expiry."""
     return min(ttl_seconds / 6, 5.0)
 
 

@@ -21,17 +21,19 @@ from loopx_sqlite.contract.errors import (
     StoreUnsupported,
 )
 from loopx_sqlite.holding import deadline
+from loopx_sqlite.holding.acquisition import Acquisition
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
-from loopx_sqlite.holding.tenure import COMPLETED, RETRY_PAUSE_SECONDS, LeaseLost, Tenure, persist
+from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry
+from loopx_sqlite.holding.tenure import COMPLETED, LeaseLost
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.results import TodoResult
 
 NOT_RENEWED = "lease_not_renewed"
 
-_LOOK_SECONDS = 1.0
+_READ_EVERY_SECONDS = 1.0
 _RELEASE_WAIT_SECONDS = 5.0
 _STALLED_WAIT_SECONDS = 2.0
-_DEFINITE = (Refused, StoreDamaged, StoreRolledBack, StoreUnsupported)
+_FINAL_ERRORS = (Refused, StoreDamaged, StoreRolledBack, StoreUnsupported)
 
 
 class Hold:
@@ -42,18 +44,18 @@ class Hold:
 
     def __init__(
         self,
-        tenure: Tenure,
-        wait_seconds: float,
+        acquisition: Acquisition,
+        *,
         margin_seconds: float | None,
         on_lost: Callable[[LeaseLost], object] | None,
     ) -> None:
-        self.tenure = tenure
+        self._acquisition = acquisition
+        self.tenure = tenure = acquisition.tenure
         self.todo_id, self.owner, self.idempotency_key = tenure.todo_id, tenure.owner, tenure.key
         if margin_seconds is None:
-            margin_seconds = 2 * deadline.stop_seconds(tenure.ttl_seconds)
+            margin_seconds = 2 * deadline.stop_step_seconds(tenure.ttl_seconds)
         longest = deadline.longest_margin(tenure.ttl_seconds)
         self._margin_seconds = deadline.checked_seconds("margin", margin_seconds, longest)
-        self._wait_seconds = deadline.checked_seconds("wait", wait_seconds)
         self._on_lost = on_lost
         self._on_change: Callable[[], object] = lambda: None
         self.trouble: Error | None = None
@@ -118,7 +120,7 @@ class Hold:
             return self._not_held("it belongs to the process that this one was forked from")
         with self._state:
             if self._held and not self._closing.is_set() and self.deadline.has_passed():
-                self._lose(self._not_renewed())
+                self._record_loss(self._not_renewed())
             return self._loss
 
     def check(self) -> None:
@@ -131,7 +133,7 @@ class Hold:
     def refresh(self) -> None:
         """Read the lease now, renew it if that is due, and `check`."""
         self.check()
-        self._keep()
+        self._renew_if_due()
         self.check()
 
     def complete(self, *, evidence: str | None = None, no_followup: bool = False) -> TodoResult:
@@ -142,7 +144,7 @@ class Hold:
             try:
                 result = self.tenure.complete(evidence, no_followup)
             except LeaseLost as loss:
-                self._lose(loss)
+                self._record_loss(loss)
                 raise
             self.released = True
             self._closing.set()
@@ -161,7 +163,7 @@ class Hold:
         with self._state:
             self._require_unused()
             self._on_change = on_change
-            keeper = Thread(target=self._serve, name=f"keep {self.todo_id}", daemon=True)
+            keeper = Thread(target=self._run_keeper, name=f"keep {self.todo_id}", daemon=True)
             keeper.start()
             self._keeper = keeper
 
@@ -194,61 +196,63 @@ class Hold:
             if idle:
                 self._requests.release()
 
-    def _serve(self) -> None:
+    def _run_keeper(self) -> None:
         try:
             self._obtain()
         except Exception as error:
             self._failure = error
         self._answered.set()
         self._on_change()
-        pause = min(_LOOK_SECONDS, self.tenure.ttl_seconds / 15)
+        pause = min(_READ_EVERY_SECONDS, self.tenure.ttl_seconds / 15)
         while self._held and not self.loss:
             if self._closing.wait(RETRY_PAUSE_SECONDS if self.trouble else pause):
                 break
-            self._keep()
+            self._renew_if_due()
         self._closing.wait()  # Even a lease that counts as lost keeps others out while work stops.
         if self.tenure.may_be_granted and self._release_wanted and not self.released:
-            self._give_back()
+            self._release_lease()
 
     def _obtain(self) -> None:
-        until = time.monotonic() + min(self._wait_seconds, 1e9)
+        until = time.monotonic() + min(self._acquisition.wait_seconds, 1e9)
         while not self.tenure.was_granted:
             try:
                 with self._requesting():
-                    self.tenure.acquire()
+                    self.tenure.acquire(self._acquisition.request())
             except Error as error:
-                if not self.tenure.await_turn(error, until, self._closing):
+                if not self._acquisition.wait_for_turn(error, until=until, cancelled=self._closing):
                     raise
         with self._requesting():
-            persist(self.tenure.keep)
+            retry(self.tenure.renew_if_due)
         if self.deadline.has_passed():
             raise self._not_renewed()
-        Thread(target=self._watch, name=f"watch {self.todo_id}", daemon=True).start()
+        Thread(target=self._run_watcher, name=f"watch {self.todo_id}", daemon=True).start()
         self._held = True
 
-    def _keep(self) -> None:
+    def _renew_if_due(self) -> None:
         with self._requesting():
             if self.loss or self._closing.is_set():
                 return
             try:
-                self.tenure.keep()
+                self.tenure.renew_if_due()
                 self.trouble = None
             except LeaseLost as loss:
-                self._found_ended(loss)
-            except _DEFINITE as error:
-                self._found_ended(self._because(error.code, error.message, error))
+                self._record_end(loss)
+            except _FINAL_ERRORS as error:
+                self._record_end(self._loss_caused_by(error.code, error.message, error))
             except (Error, OSError) as error:
                 self.trouble = _as_error(error)
             except Exception as error:  # Whatever it was, nothing is renewing the lease now.
-                self._lose(self._because(NOT_RENEWED, f"renewing it raised {error!r}", error))
+                self._record_loss(
+                    self._loss_caused_by(NOT_RENEWED, f"renewing it raised {error!r}", error)
+                )
         self._on_change()
 
-    def _give_back(self) -> None:
+    def _release_lease(self) -> None:
         with self._requesting():
             try:
-                self.tenure.look()
+                self.tenure.read()
             except LeaseLost as loss:
-                self._found_ended(loss)
+                self._record_end(loss)
             except (Error, OSError):
                 pass  # The release reads it again, and reports what goes wrong.
             try:
@@ -257,19 +261,19 @@ class Hold:
             except (Error, OSError) as error:
                 self.trouble = _as_error(error)
 
-    def _watch(self) -> None:
+    def _run_watcher(self) -> None:
         while not (self.loss or self._closing.is_set()):
             self._lost.wait(TICK_SECONDS)
         if self._loss and self._on_lost:
             self._on_lost(self._loss)
 
-    def _found_ended(self, loss: LeaseLost) -> None:
+    def _record_end(self, loss: LeaseLost) -> None:
         # Running out while a release was held up is no loss: the work had ended in good time.
         expiry = self.tenure.expiry
         if not (self._closing.is_set() and expiry and expiry.has_passed()):
-            self._lose(loss)
+            self._record_loss(loss)
 
-    def _lose(self, loss: LeaseLost) -> None:
+    def _record_loss(self, loss: LeaseLost) -> None:
         with self._state:
             if self._loss is None:
                 self._loss = loss
@@ -284,10 +288,10 @@ class Hold:
             why = f"the store is busy or out of reach, and has not answered for {waited:.1f} s"
         else:
             why = "this process was suspended or starved, or the clock jumped"
-        return self._because(NOT_RENEWED, f"it was not renewed in time: {why}", self.trouble)
+        return self._loss_caused_by(NOT_RENEWED, f"it was not renewed in time: {why}", self.trouble)
 
-    def _because(self, code: str, reason: str, cause: Exception | None) -> LeaseLost:
-        loss = self.tenure.lost(code, reason)
+    def _loss_caused_by(self, code: str, reason: str, cause: Exception | None) -> LeaseLost:
+        loss = self.tenure.describe_loss(code, reason)
         loss.__cause__ = cause
         if isinstance(cause, Error):
             loss.facts["cause_code"] = cause.code

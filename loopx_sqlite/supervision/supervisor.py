@@ -161,7 +161,9 @@ class _Supervisor:
         if self._guardian.has_fired() or hold.deadline.has_passed():
             return self._overdue()
         if not self._guardian.is_alive():
-            return hold.tenure.lost("guardian_lost", "the process that guards the command died")
+            return hold.tenure.describe_loss(
+                "guardian_lost", "the process that guards the command died"
+            )
         if loss is None or loss.code not in GIVEN_UP:
             return loss
         # The command may have done that itself, and be on its way out.
@@ -172,7 +174,9 @@ class _Supervisor:
         return loss if self._last_act_ends.has_passed() else None
 
     def _overdue(self) -> Error:
-        return self._hold.loss or self._hold.tenure.lost(NOT_RENEWED, "it was renewed too late")
+        return self._hold.loss or self._hold.tenure.describe_loss(
+            NOT_RENEWED, "it was renewed too late"
+        )
 
     def _finish(self, started: bool) -> Error | None:
         """End the whole group, and only then release. Returns the loss, if there was one."""

@@ -17,7 +17,7 @@ from loopx_sqlite import (
 )
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.holding import hold as hold_module
-from loopx_sqlite.holding import tenure as tenure_module
+from loopx_sqlite.holding import retrying
 from tests.supervision.processes import PATIENCE_SECONDS, until
 from tests.support.goals import GOAL_ID, Project, refusal
 from tests.support.unpromoted import Unpromoted
@@ -201,7 +201,7 @@ def test_a_lost_response_is_resent_unchanged_and_acts_once(project, action):
 
 
 def test_an_acquire_that_stays_in_doubt_is_reported_so_and_not_left_held(project, monkeypatch):
-    monkeypatch.setattr(tenure_module, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(retrying, "_PATIENCE_SECONDS", 0)
     busy = failing(Busy("lock_acquire_timeout", "Nothing was written."))
     intercept(project, "acquire", lambda send, n: (busy if n > 1 else lose_first_response)(send, n))
     with pytest.raises(OutcomeUnknown), hold(project):

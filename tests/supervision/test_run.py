@@ -150,9 +150,9 @@ def test_a_signal_while_spawning_leaves_no_orphan_and_releases(runs, number):
 def test_a_signal_while_waiting_runs_nothing_and_leaves_the_holder_alone(runs, number):
     runs.project.acquire(owner="agent-b")
     waiting = """
-from loopx_sqlite.holding.tenure import Tenure
-await_turn = Tenure.await_turn
-Tenure.await_turn = lambda *arguments: print(flush=True) or await_turn(*arguments)
+from loopx_sqlite.holding import acquisition
+poll = acquisition.poll
+acquisition.poll = lambda *a, **k: print(flush=True) or poll(*a, **k)
 """
     run = runs.start("touch ran", "--wait", "inf", prelude=DEFAULT_SIGNALS + waiting)
     run.stdout.readline()

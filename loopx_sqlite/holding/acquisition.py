@@ -1,0 +1,90 @@
+"""The ways in which a hold gets its lease, and what each of them waits for."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from threading import Event
+
+from loopx_sqlite.contract.errors import Busy, Error
+from loopx_sqlite.goals.registry import Path
+from loopx_sqlite.holding.deadline import checked_seconds
+from loopx_sqlite.holding.retrying import poll
+from loopx_sqlite.holding.tenure import Tenure
+from loopx_sqlite.leases import names
+from loopx_sqlite.results import LeaseResult
+
+
+class Acquisition(ABC):
+    def __init__(self, tenure: Tenure, *, wait_seconds: float) -> None:
+        self.tenure = tenure
+        self.wait_seconds = checked_seconds("wait", wait_seconds)
+
+    @abstractmethod
+    def request(self) -> Callable[[], LeaseResult]:
+        """One attempt. Calling it twice resends the same request."""
+
+    def wait_for_turn(self, refusal: Error, *, until: float, cancelled: Event) -> bool:
+        """Wait, by reading alone, until another attempt may succeed. False to give up."""
+        if refusal.code == "todo_lease_conflict":
+            in_the_way = [self.tenure.todo_id]
+        elif refusal.code == "write_scope_conflict":
+            in_the_way = [other["todo_id"] for other in refusal.facts["conflicts"]]
+        elif isinstance(refusal, Busy):
+            in_the_way = []
+        else:
+            return False
+
+        def is_free() -> bool:
+            return not any(self.tenure.goal.inspect(todo_id).active for todo_id in in_the_way)
+
+        return time.monotonic() < until and poll(is_free, until=until, cancelled=cancelled)
+
+
+class AcquireTodo(Acquisition):
+    """A new lease on the Todo that the tenure names."""
+
+    def __init__(
+        self,
+        tenure: Tenure,
+        *,
+        wait_seconds: float,
+        write_scopes: Sequence[str],
+        write_worktree: Path | None,
+    ) -> None:
+        super().__init__(tenure, wait_seconds=wait_seconds)
+        self._write_scopes, self._write_worktree = write_scopes, write_worktree
+
+    def request(self) -> Callable[[], LeaseResult]:
+        tenure = self.tenure
+        return partial(
+            tenure.goal.acquire,
+            tenure.todo_id,
+            owner=tenure.owner,
+            idempotency_key=tenure.key,
+            ttl_seconds=tenure.ttl_seconds,
+            write_scopes=self._write_scopes,
+            write_worktree=self._write_worktree,
+        )
+
+
+class AdoptLease(Acquisition):
+    """The owner's live lease, by a transfer: that spends `old_key`, so only one hold can adopt."""
+
+    def __init__(self, tenure: Tenure, *, wait_seconds: float, old_key: str) -> None:
+        super().__init__(tenure, wait_seconds=wait_seconds)
+        self._old_key = names.key(old_key)
+
+    def request(self) -> Callable[[], LeaseResult]:
+        tenure = self.tenure
+        lease = tenure.goal.inspect(tenure.todo_id).lease
+        return partial(
+            tenure.goal.transfer,
+            tenure.todo_id,
+            owner=tenure.owner,
+            idempotency_key=self._old_key,
+            expected_version=lease.version if lease else 0,
+            new_owner=tenure.owner,
+            new_idempotency_key=tenure.key,
+            ttl_seconds=tenure.ttl_seconds,
+        )

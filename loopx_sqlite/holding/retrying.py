@@ -1,0 +1,54 @@
+"""Trying again: after a passing failure, after a lost response, and when something is free."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Event
+from typing import TypeVar
+
+from loopx_sqlite.contract.errors import Busy, OutcomeUnknown, StoreUnavailable
+
+RETRY_PAUSE_SECONDS = 0.1
+
+_PATIENCE_SECONDS = 10.0
+_LONGEST_POLL_PAUSE_SECONDS = 0.5
+_TEMPORARY_ERRORS = (Busy, StoreUnavailable, OutcomeUnknown)
+_T = TypeVar("_T")
+
+
+def retry(call: Callable[[], _T]) -> _T:
+    """Call again, for a while, if the store is busy or unavailable or the outcome unknown."""
+    until = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return call()
+        except _TEMPORARY_ERRORS:
+            if time.monotonic() >= until:
+                raise
+        time.sleep(RETRY_PAUSE_SECONDS)
+
+
+def send_until_answered(send: Callable[[], _T]) -> _T:
+    """Send a request, and after an unknown outcome resend it unchanged until it is known."""
+    try:
+        return send()
+    except OutcomeUnknown as unknown:
+        try:
+            return retry(send)
+        except _TEMPORARY_ERRORS as error:  # Its "nothing was written" is true only of the resend.
+            raise unknown from error
+
+
+def poll(condition: Callable[[], bool], *, until: float, cancelled: Event) -> bool:
+    """Wait for `condition`, or for `until` on the monotonic clock. False if cancelled first."""
+    pause = RETRY_PAUSE_SECONDS
+    # At random, so that those who wait do not all come back together.
+    while not cancelled.wait(min(pause * random.uniform(0.5, 1), until - time.monotonic())):
+        if time.monotonic() >= until:
+            return True
+        with suppress(Busy, StoreUnavailable):
+            if condition():
+                return True
+        pause = min(pause * 1.5, _LONGEST_POLL_PAUSE_SECONDS)
+    return False

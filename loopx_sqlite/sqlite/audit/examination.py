@@ -16,7 +16,7 @@ from loopx_sqlite.sqlite.audit.diagnosis import Diagnosis
 from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, REBUILD_INDEX, Finding, Mend
 from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, Unreadable
 from loopx_sqlite.sqlite.audit.survey import Survey, survey
-from loopx_sqlite.sqlite.audit.windows import Windows, end_of, start_of
+from loopx_sqlite.sqlite.audit.windows import end_of, start_of, window_faults
 from loopx_sqlite.sqlite.connection import Database
 
 _INDEX = "commits.operation_id"
@@ -75,27 +75,26 @@ def _examine(
             yield finding
 
     yield from noted(iter(surveyed.findings))
-    with closing(Windows(store, surveyed.newest)) as windows:
-        index = store.rows("check_index")
-        # A walk in order can pass over a row that a search for it would miss.
-        doubted = set() if isinstance(index, Unreadable) else {start_of(row[0]) for row in index}
-        if surveyed.head_faults:
-            doubted.add(start_of(surveyed.newest))
-        start = 0
-        while start < surveyed.newest:
-            last = end_of(start, surveyed.newest)
-            faults = windows.faults(start)
-            unexplained = unexplained or faults
-            follows_damage = start <= diagnosis.cursor and not diagnosis.ended_sound
-            if faults or follows_damage or start in doubted:
-                if faults:
-                    with store.snapshot() as tx, suppress(*READ_ERRORS):
-                        proofs.refuse_odd_keys(tx, max(start, 1), last)
-                yield from noted(diagnosis.of_commits(max(start, diagnosis.cursor), last))
-            # The diagnosis stops just short of a checkpoint when it has skipped a gap.
-            start = last if diagnosis.cursor <= last else checkpoint_of(diagnosis.cursor)
-            if progress:
-                progress(start, surveyed.newest)
+    index = store.rows("check_index")
+    # A walk in order can pass over a row that a search for it would miss.
+    doubted = set() if isinstance(index, Unreadable) else {start_of(row[0]) for row in index}
+    if surveyed.head_faults:
+        doubted.add(start_of(surveyed.newest))
+    start = 0
+    while start < surveyed.newest:
+        last = end_of(start, surveyed.newest)
+        faults = window_faults(store, start, surveyed.newest)
+        unexplained = unexplained or faults
+        follows_damage = start <= diagnosis.cursor and not diagnosis.ended_sound
+        if faults or follows_damage or start in doubted:
+            if faults:
+                with store.snapshot() as tx, suppress(*READ_ERRORS):
+                    proofs.refuse_odd_keys(tx, max(start, 1), last)
+            yield from noted(diagnosis.of_commits(max(start, diagnosis.cursor), last))
+        # The diagnosis stops just short of a checkpoint when it has skipped a gap.
+        start = last if diagnosis.cursor <= last else checkpoint_of(diagnosis.cursor)
+        if progress:
+            progress(start, surveyed.newest)
     has_gap = any(place == "commits" for _, place in reported)
     yield from noted(_stray_commits(surveyed, diagnosis, has_gap))
     yield from noted(_index_findings(store, index, surveyed, diagnosis, has_gap))

@@ -13,7 +13,6 @@ from loopx_sqlite import StoreUnsupported, testing
 from loopx_sqlite.dba.repair import repair
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.dba.verify import verify
-from loopx_sqlite.sqlite.audit import windows
 from loopx_sqlite.sqlite.backup import copy_store
 from loopx_sqlite.sqlite.store import SqliteStore
 
@@ -94,17 +93,10 @@ def test_faults_in_every_window_are_each_listed_once(path):
 
 
 @pytest.mark.parametrize("damaged", [None, 30, 100, 200])
-def test_a_second_process_proves_every_other_window_and_hides_no_fault(path, monkeypatch, damaged):
+def test_a_fault_is_found_in_whichever_window_it_lies(path, damaged):
     if damaged:
         testing.set_cell(path, "commits", "receipts", "[]", damaged)
-    prove, proved_here = windows._prove, []
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    monkeypatch.setattr(windows, "_WORTH_A_PROCESS_BYTES", 0)
-    monkeypatch.setattr(windows, "_prove", lambda *a: proved_here.append(a[1]) or prove(*a))
-
     assert [cursor for cursor, _, _ in audit(path)] == ([damaged] if damaged else [])
-    given_up = {100: {65, 193}, 200: {193}}.get(damaged, set())
-    assert set(proved_here) == {0, 1, 129, 257} | given_up
 
 
 def test_the_audit_resumes_once_later_deltas_have_overwritten_a_bad_one(path):

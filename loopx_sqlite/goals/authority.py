@@ -1,6 +1,8 @@
 """Finds a Goal's store through its fence and selector, and keeps it open between calls."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command, restore_command
@@ -104,15 +106,20 @@ class Authority:
 
     def store(self) -> Store:
         """The selected store, behind its witness. It stays open until `close`."""
-        selection = self._open()
-        identity = selection.place.identity or selection.store.identity()
-        if identity is None:
-            return selection.store
-        return WitnessedStore(selection.store, self.layout.witness(identity))
+        return self._witnessed(self._select())
+
+    @contextmanager
+    def writing(self) -> Iterator[Store]:
+        """`store()`, inside its write scope. A local one is not read before the scope begins."""
+        selection = self._select()
+        if selection.place.is_shared:
+            self._open(selection)  # Beginning the scope asks the server, which may have no store.
+        with selection.store.writing():
+            yield self._witnessed(selection)
 
     def raw_store(self) -> Store:
         """The selected store without the witness's check, for tools that examine or mend it."""
-        return self._open().store
+        return self._open(self._select())
 
     def store_path(self) -> str | None:
         """The file of the selected store, whether or not it is there or can be opened."""
@@ -168,12 +175,16 @@ class Authority:
             selector.require_no_other_store(self.layout)
         return selection
 
-    def _open(self) -> _Selection:
-        selection = self._select()
+    def _witnessed(self, selection: _Selection) -> Store:
+        store = self._open(selection)
+        identity = selection.place.identity or store.identity()
+        return WitnessedStore(store, self.layout.witness(identity)) if identity else store
+
+    def _open(self, selection: _Selection) -> Store:
         if selection.place.identity:
             if selection.path:
                 selector.require_file(self.layout, selection.path)
             if not selection.opened:
                 selector.require_identity(self.layout, selection.store)
         selection.opened = True
-        return selection
+        return selection.store

@@ -29,6 +29,15 @@ def damages(newest: int, cursors: list[int]) -> Iterator[Damage]:
     yield _damage("history:deleted", None, "committed", None, lambda d: d["committed"].clear())
 
 
+def overwrite(path: Path, offset: int, data: bytes) -> None:
+    with open(path, "r+b") as file:
+        os.pwrite(file.fileno(), data, offset)
+
+
+def shorten(path: Path, share: float) -> None:
+    os.truncate(path, int(os.path.getsize(path) * share))
+
+
 def copy(source: str, destination: str) -> None:
     files.publish(files.stage(destination, files.read(source) or b"", sync=False), destination)
     old, new = (os.path.join(os.path.dirname(p), "store-identity") for p in (source, destination))
@@ -53,10 +62,9 @@ def _damage(
     name: str, cursor: int | None, table: str, field: str | None, edit: Callable[[JsonObject], None]
 ) -> Damage:
     def apply(path: Path) -> None:
-        with open(path, "r+b") as file:
-            edit(document := canonical.decode(file.read()))
-            file.seek(0)
-            file.truncate(file.write(canonical.encode(document, -8)))
+        edit(document := canonical.decode(files.read(os.fspath(path)) or b""))
+        shorten(path, 0)
+        overwrite(path, 0, canonical.encode(document, -8))
 
     return Damage(name, cursor, table, field, "load", apply)
 

@@ -5,9 +5,8 @@ from contextlib import closing
 from functools import partial
 
 from loopx_sqlite import providers
-from loopx_sqlite.contract.damage import Damage, Path, cannot_damage
+from loopx_sqlite.contract.damage import Damage, Damaging, Path, cannot_damage
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
-from loopx_sqlite.sqlite.damage import raw
 from loopx_sqlite.testing import stores
 
 
@@ -25,13 +24,13 @@ def damages(path: Path, cursors: Iterable[int] | None = None) -> list[Damage]:
     if not all(1 <= cursor <= head.cursor for cursor in chosen):
         raise cannot_damage(path, f"its cursors run from 1 to {head.cursor}")
     provider = providers.damaging(store.provider)
-    return [*provider.damages(head.cursor, chosen), *_of_any_store(head.cursor)]
+    return [*provider.damages(head.cursor, chosen), *_of_any_store(provider, head.cursor)]
 
 
-def _of_any_store(newest: int) -> Iterator[Damage]:
-    yield Damage("file:emptied", None, "file", None, "load", partial(raw.truncate, size=0))
-    yield Damage("file:halved", None, "file", None, "load", raw.halve)
-    overwrite = partial(raw.overwrite, offset=1, data=b"\xff" * 15)
+def _of_any_store(provider: Damaging, newest: int) -> Iterator[Damage]:
+    yield Damage("file:emptied", None, "file", None, "load", partial(provider.shorten, share=0))
+    yield Damage("file:halved", None, "file", None, "load", partial(provider.shorten, share=0.5))
+    overwrite = partial(provider.overwrite, offset=1, data=b"\xff" * 15)
     yield Damage("file:header_overwritten", None, "file", None, "load", overwrite)
     if newest > 1:
         yield Damage(

@@ -53,7 +53,8 @@ def copy(source: Path, destination: Path) -> str:
     """
     source, destination = os.fspath(source), os.path.abspath(destination)
     provider = _damaging(source)
-    if any(os.path.lexists(destination + suffix) for suffix in ("", "-wal")):
+    side_files = providers.local_maintenance(providers.of_file(source).name).side_files
+    if any(os.path.lexists(destination + suffix) for suffix in ("", *side_files)):
         raise InvalidInput(
             "destination_exists",
             f"{destination} or its WAL exists. Nothing was written. Give a new path.",

@@ -44,9 +44,9 @@ def truncate(path: Path, size: int) -> None:
     os.truncate(path, size)
 
 
-def halve(path: Path) -> None:
+def shorten(path: Path, share: float) -> None:
     checkpoint(path)
-    truncate(path, os.path.getsize(path) // 2)
+    truncate(path, int(os.path.getsize(path) * share))
 
 
 def checkpoint(path: Path) -> None:

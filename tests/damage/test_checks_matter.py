@@ -112,7 +112,7 @@ CHECKS = {
         Check("schema_version IS NOT 'loopx_sqlite_authority_store_v2'", "0",
               "metadata.schema_version:altered", "other_format"),
         Check("typeof(goal_id) <> 'text'", "0", "metadata.goal_id:null", "other_goal"),
-        Check("goal_id <> :goal_id", "0", "metadata.goal_id:altered", "other_goal"),
+        Check("goal_id <> nullif(:goal_id, '')", "0", "metadata.goal_id:altered", "other_goal"),
         Check("typeof(store_identity) <> 'text'", "0", identity(None), "identity_malformed"),
         Check("length(CAST(store_identity AS BLOB)) <> 39", "0", identity(IDENTITY + "\0"),
               "identity_malformed"),
@@ -122,7 +122,7 @@ CHECKS = {
               "identity_malformed"),
         Check("substr(store_identity, 8) GLOB '*[^0-9a-f]*'", "0", identity(IDENTITY[:-1] + "g"),
               "identity_malformed"),
-        Check("store_identity <> :identity", "0", "metadata.store_identity:altered",
+        Check("store_identity <> nullif(:identity, '')", "0", "metadata.store_identity:altered",
               "other_identity", load_as_selected, 1),
     ],
     "check_gaps": [
@@ -160,23 +160,24 @@ CHECKS = {
         Check("newest.cursor > 0", "0", "checkpoints@65:deleted", "checkpoint_missing", load),
     ],
     "verify_head": [
-        Check("IS commit_digest AS", "IS NOT NULL AS", "commits.events@70:altered",
+        Check("commit_hash IS commit_digest", "1", "commits.events@70:altered",
               "commit_digest_mismatch", load),
-        Check("IS state_digest AS", "IS NOT NULL AS", "head.projection:altered",
+        Check("state_hash IS state_digest", "1", "head.projection:altered",
               "head_digest_mismatch", load),
     ],
     "verify_checkpoint": [
         Check("typeof(projection) = 'text'", "1", "checkpoints.projection@1:blob",
               "checkpoint_digest_mismatch"),
-        Check("(actual = projection_digest AND", "(", "checkpoints.projection_digest@1:altered",
+        Check("(state_hash = projection_digest AND", "(", "checkpoints.projection_digest@1:altered",
               "checkpoint_digest_mismatch"),
-        Check("AND actual = state_digest)", ")", "commits.state_digest@1:altered",
+        Check("AND state_hash = state_digest)", ")", "commits.state_digest@1:altered",
               "checkpoint_digest_mismatch"),
         Check("checkpoints.cursor IS NOT NULL", "1", "checkpoints@1:deleted", "checkpoint_missing"),
     ],
     "check_checkpoints": [
         Check("cursor % 64 <> 1", "0", "checkpoints@2:stray", "stray_row", audit),
-        Check("cursor > coalesce(:newest, (SELECT max(cursor) FROM commits), 0)", "0",
+        Check("cursor > coalesce(CAST(nullif(:newest, '') AS INTEGER), "
+              "(SELECT max(cursor) FROM commits), 0)", "0",
               "checkpoints@129:stray", "stray_row", audit),
     ],
     "check_window": [
@@ -199,7 +200,7 @@ CHECKS = {
               "operation_hidden", commit(5)),
     ],
     "check_replay": [
-        Check("IS NOT :commit_digest", "IS NULL", nothing, "operation_id_exists",
+        Check("commit_digest = :commit_digest", "1", nothing, "operation_id_exists",
               commit(5, events=[{"drifted": True}])),
     ],
     "check_basis": [
@@ -216,14 +217,14 @@ CHECKS = {
         Check("iif(item.type = 'object', item.value)", "item.value",
               delta(canonical.encode(deltas.wrap([canonical.encode(SET).decode()])).decode()),
               MALFORMED),
-        Check("segment.type = 'text'", "1", operation(SET, path=[0]), MALFORMED),
-        Check("typeof(segment.key) = 'integer'", "1", operation(SET, path="text"), MALFORMED),
+        Check("type <> 'text'", "0", operation(SET, path=[0]), MALFORMED),
+        Check("json_array_length(op, '$.path') > 0", "1", operation(SET, path="text"), MALFORMED),
         Check("json_remove(op, '$.op', '$.path', '$.index', '$.remove', '$.insert') = '{}'", "1",
               operation(SPLICE, extra=1), MALFORMED),
         Check("json_type(op, '$.insert') = 'array'", "1", operation(SPLICE, insert={}), MALFORMED),
         *(Check(f"json_type(op, '$.{field}') = 'integer'", "1",
                 operation(SPLICE, **{field: False}), MALFORMED) for field in ("index", "remove")),
-        *(Check(f"op ->> '$.{field}' >= 0", "1", operation(SPLICE, **{field: -1}), MALFORMED)
+        *(Check(f"op ->> '{field}' >= 0", "1", operation(SPLICE, **{field: -1}), MALFORMED)
           for field in ("index", "remove")),
         Check("json_remove(op, '$.op', '$.path', '$.value') = '{}'", "1", operation(SET, extra=1),
               MALFORMED),
@@ -231,22 +232,23 @@ CHECKS = {
         Check("json_remove(op, '$.op', '$.path') = '{}'", "1", operation(SET, op="remove"),
               MALFORMED),
         Check("'[null]'", "'[]'", delta("[]"), MALFORMED),
-        Check("has_its_fields IS NOT TRUE", "0", operation(SET, op="add"), MALFORMED),
-        Check("OR path IS NULL", "", operation(SET, path=[]), MALFORMED),
-        Check("json_type(walk.state, edit.path) IS NOT 'array'", "0",
+        Check("IS TRUE AS is_valid", "IS NOT FALSE AS is_valid",
+              operation(SET, op="add"), MALFORMED),
+        Check("WHERE NOT is_valid", "WHERE 0", operation(SET, extra=1), MALFORMED),
+        Check("json_type(object, path) IS NOT 'array'", "0",
               operation(SPLICE, path=["object"], insert=[1]), NOT_APPLIED),
-        Check("edit.at + edit.removed > coalesce(json_array_length(walk.state, edit.path), 0)",
+        Check("at + removed > json_array_length(object, path)",
               "0", operation(SPLICE, index=2, remove=1, insert=[3]), NOT_APPLIED),
-        Check("WHEN json_type(walk.state, edit.path) IS NOT NULL", "WHEN edit.kind = 'remove' "
-              "OR json_type(walk.state, edit.path) IS NOT NULL",
+        Check("kind = 'remove' AND json_type(object, path) IS NOT NULL", "kind = 'remove'",
               operation(SET, "value", op="remove", path=["absent"]), NOT_APPLIED),
-        Check("json_type(walk.state, inside) IS NOT 'object'", "0",
+        Check("json_type(object, parent_path) IS NOT 'object'", "0",
               operation(SET, path=["text", "a"]), NOT_APPLIED),
-        Check("max(piece IS NULL) IS NOT TRUE", "1",
+        Check("total(has_failed) = 0", "1",
               operation(SET, "value", op="remove", path=["absent"]), NOT_APPLIED),
-        Check("IS commit_digest AS", "IS NOT NULL AS", "commits.receipts@3:altered",
+        Check("NOT has_state", "0", operation(SPLICE, index=3), NOT_APPLIED),
+        Check("commit_hash IS NOT commit_digest", "0", "commits.receipts@3:altered",
               "commit_digest_mismatch"),
-        Check("IS state_digest AS", "IS NOT NULL AS", "commits.state_digest@5:altered",
+        Check("state_hash IS NOT state_digest", "0", "commits.state_digest@5:altered",
               "state_digest_mismatch"),
     ],
 }
@@ -306,4 +308,5 @@ def test_every_check_file_and_every_fault_that_one_names_has_an_entry():
         named = set(re.findall(r"'([a-z]+(?:_[a-z]+)+)'", one_line(SQLITE[name])))
         # A store reports what check_index.sql then finds, in place of this one.
         named -= {"index_miscounts"}
+        named -= {"invalid_range"}  # No store asks for one. See tests/dba/test_parameters.py.
         assert named <= {check.fault for check in checks}, name

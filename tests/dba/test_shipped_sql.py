@@ -83,7 +83,7 @@ def test_a_check_runs_unchanged_in_the_sqlite3_shell(name, store, tmp_path, sqli
     values = {parameter: given.get(parameter) for parameter in query.parameters}
     binding = "".join(f'.parameter set :{k} "{catalog.literal(v)}"\n' for k, v in values.items())
 
-    printed = sqlite3_shell(damaged, binding + query.text)
+    printed = sqlite3_shell(damaged, binding + SQLITE.source(name))
 
     with readonly.reading(damaged) as connection:
         rows = connection.execute(query.text, values).fetchall()
@@ -125,7 +125,24 @@ def test_every_file_is_listed_and_prints_as_it_is_stored():
     assert "postgresql/schema" in listed
     assert listed["check_window"]["tables"] == ["commits"]
     assert not listed["append_commit"]["only_reads"]
-    assert call("db", "sql", "verify_window").stdout.startswith(SQLITE["verify_window"] + "\n")
+    assert call("db", "sql", "check_head").stdout.startswith(SQLITE.source("check_head") + "\n")
+
+
+@pytest.mark.parametrize("name", SQLITE.names())
+def test_what_is_printed_is_what_the_store_runs_but_for_comments_and_spaces(name):
+    def words(sql):
+        return re.sub("--.*", "", sql).split()
+
+    if name.startswith("steps/"):
+        assert " ".join(words(SQLITE[name])) in " ".join(words(catalog.find(name).text))
+    else:
+        assert words(catalog.find(name).text) == words(SQLITE[name])
+
+
+@pytest.mark.parametrize("name", SQLITE.names())
+def test_a_file_is_short_enough_to_read_and_its_statement_to_stay_prepared(name):
+    assert name == "views" or SQLITE.source(name).count("\n") < 80
+    assert len(SQLITE[name].encode()) < 16384  # APSW caches no longer one.
 
 
 def test_a_store_fills_in_values_that_find_its_fault(store, tmp_path):
@@ -137,11 +154,31 @@ def test_a_store_fills_in_values_that_find_its_fault(store, tmp_path):
         assert connection.execute(printed).fetchall() == [(68, "commit_missing", "commits")]
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(SQLITE_PROOFS) - {"check_replay", "check_hidden_operation"})
-)
+@pytest.mark.parametrize("name", sorted(set(SQLITE_PROOFS) - {"check_hidden_operation"}))
 def test_suggested_values_raise_no_false_alarm(name, store):
     assert call("db", "query", "--path", store, name, "--format=json").json["rows"] == []
+
+
+def test_a_named_query_shows_the_values_that_it_was_given(store):
+    def run(*options):
+        return call("db", "query", "--path", store, "verify_window", *options)
+
+    bound = ":start = 129, :cursor = 140, :known = NULL, :states_from = NULL"
+    assert run().stdout.startswith(f"verify_window with {bound}\n")
+    as_csv = run("--format=csv")
+    assert as_csv.stdout.split() == ["cursor,fault,place,state"]
+    assert bound in as_csv.stderr
+    values = run("--format=json", "--set", "cursor=70").json["values"]
+    assert values == {"start": 65, "cursor": 70, "known": None, "states_from": None}
+
+
+def test_states_are_shown_as_json(store):
+    printed = call("db", "sql", "verify_window", "--path", store, "--set", "states_from=140").stdout
+    with closing(testing.open_store(store)) as opened:
+        state = opened.head().projection.text.decode()
+    for query in (["verify_window", "--set", "states_from=140"], [printed]):
+        rows = call("db", "query", "--path", store, *query, "--format=json").json["rows"]
+        assert rows == [[140, None, None, state]]
 
 
 def test_no_value_is_guessed_for_a_write_or_for_a_hidden_operation(store):

@@ -212,7 +212,7 @@ def test_both_digests_of_a_large_state_are_compared(column, cursor):
 
 
 def test_a_splice_is_not_misled_by_text_that_resembles_its_markers():
-    items = ["\\/<", '"\\/<', "\\/>", 1, 2, ",", 3]
+    items = ["\\/from", '"\\/from', "/to", 1, 2, ",", "é"]
     for start, insert in [(3, []), (3, [4, 5]), (0, [])]:
         after = {"a": items[:start] + insert + items[start + 2 :]}
         with store_of([{"a": items}, after]) as store:

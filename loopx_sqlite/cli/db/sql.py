@@ -78,13 +78,7 @@ def sql_command(
     sql = query.filled(chosen)
     notes = [f"-- Tables: {', '.join(query.tables) or 'none'}"]
     if query.parameters:
-        shown = (
-            f":{p} = {catalog.literal(chosen[p], query.dialect)}"
-            if p in chosen
-            else f":{p} (unset)"
-            for p in query.parameters
-        )
-        notes.append(f"-- Parameters: {', '.join(shown)}")
+        notes.append(f"-- Parameters: {query.settings(chosen)}")
     payload = {"ok": True, **_facts(query), "values": chosen, "unset": unfilled, "sql": sql}
     respond(payload, lambda: "\n".join([sql, *notes]))
 
@@ -127,6 +121,7 @@ def query_command(
 
     SQL is a statement, the name of a query that `db sql` lists, or - for standard input. Besides
     the tables there are sha256(), and the views leases, todos, events, receipts and lease_history.
+    A named query's parameters that are not set are aimed at the newest commit, and all are shown.
 
     \b
     Example:
@@ -139,17 +134,23 @@ def query_command(
     with open_target(goal_id, path) as target, sql_rows.damaged_text_allowed():
         file = target.sqlite_path("`db query`")
         with readonly.reading(file) as connection:
+            bound = ""
             if re.fullmatch(r"[\w/.]+", sql) and sql.upper() not in apsw.keywords:
                 from loopx_sqlite.dba.query import catalog
 
                 query = catalog.find(sql)
                 _require_sqlite(query, "Print it with `loopx-sqlite db sql`, and run it in psql")
                 sql, given = query.text, values.complete(query, given, connection)
+                if query.parameters:  # No rows says nothing until one knows what was asked.
+                    bound = f"{query.name} with {query.settings(given)}"
             columns, found = readonly.select(connection, sql, given)
             rows = _explained(found, file)
             if output_format == "json":
-                sql_rows.print_json(columns, rows)
-            elif output_format == "csv":
+                sql_rows.print_json(columns, rows, given if bound else None)
+                return
+            if bound:
+                click.echo(bound.encode(), err=output_format == "csv")
+            if output_format == "csv":
                 sql_rows.print_csv(columns, rows)
             else:
                 sql_rows.print_table(columns, rows, width)

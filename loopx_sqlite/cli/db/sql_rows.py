@@ -5,7 +5,7 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 
@@ -81,10 +81,13 @@ def print_table(columns: list[str], rows: Rows, width: int) -> None:
     echo(f"({count} row{'s' * (count != 1)})")
 
 
-def print_json(columns: list[str], rows: Rows) -> None:
+def print_json(columns: list[str], rows: Rows, values: Mapping[str, object] | None) -> None:
     """`ok` comes last, so that a failure part-way still leaves one valid object."""
     write = sys.stdout.buffer.write
-    write(f'{{"columns":[{_json_cells(columns)}],"rows":['.encode())
+    write(b"{")
+    if values is not None:
+        write(f'"values":{json.dumps(values, separators=(",", ":"))},'.encode())
+    write(f'"columns":[{_json_cells(columns)}],"rows":['.encode())
     outcome: dict[str, object] = {"ok": True}
     try:
         for number, row in enumerate(rows):

@@ -71,7 +71,10 @@ class ReadOnlyShell(apsw.shell.Shell):
         if not cmd:
             raise self.Error("Name a query, as in: .run verify_window cursor=70")
         query = catalog.find(cmd[0])
-        self.process_sql(query.filled(values.complete(query, values.parse(cmd[1:]), self.db)))
+        bound = values.complete(query, values.parse(cmd[1:]), self.db)
+        if query.parameters:
+            self.stderr.write(f"{query.name} with {query.settings(bound)}\n")
+        self.process_sql(query.filled(bound))
 
 
 class _Escaping:

@@ -13,6 +13,7 @@ from sqlglot.errors import ParseError
 
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.queries import POSTGRESQL, SQLITE
+from loopx_sqlite.dba.query import assembly
 from loopx_sqlite.dba.query.readonly import Value
 
 POSTGRESQL_PREFIX = "postgresql/"
@@ -52,8 +53,9 @@ class Query:
 
     @cached_property
     def parameters(self) -> list[str]:
-        """Those that the statements use, in order of first use."""
-        return list(dict.fromkeys(match[1] for match in self._placeholders()))
+        """Those that the statements use, in the header's order."""
+        used = [match[1] for match in self._placeholders()]
+        return [name for name in dict.fromkeys([*self.described, *used]) if name in used]
 
     @property
     def tables(self) -> list[str]:
@@ -87,6 +89,15 @@ class Query:
                 parts += [self.text[done : match.start()], literal(values[name], self.dialect)]
                 done = match.end()
         return "".join([*parts, self.text[done:]])
+
+    def settings(self, values: Mapping[str, Value]) -> str:
+        """Each parameter with its value, on one line."""
+        return ", ".join(
+            f":{name} = {literal(values[name], self.dialect)}"
+            if name in values
+            else f":{name} (unset)"
+            for name in self.parameters
+        )
 
     def _placeholders(self) -> Iterator[re.Match[str]]:
         # Matching only where a token starts leaves out comments, strings and `::` casts.
@@ -125,7 +136,7 @@ def find(name: str) -> Query:
         )
     if name.startswith(POSTGRESQL_PREFIX):
         return Query(name, POSTGRESQL[name.removeprefix(POSTGRESQL_PREFIX)], "postgres")
-    return Query(name, SQLITE[name])
+    return Query(name, assembly.whole_statement(name))
 
 
 def literal(value: Value, dialect: str = "sqlite") -> str:

@@ -41,6 +41,7 @@ def reading(path: str) -> Iterator[apsw.Connection]:
         with closing(connect(path, read_only=True)) as connection:
             connection.execute(SQLITE["views"])
             connection.create_scalar_function("sha256", _sha256_of_stored_bytes, -1)
+            connection.row_trace = _state_as_text
             _confine(connection)
             yield connection
     except (apsw.Error, UnicodeDecodeError) as error:
@@ -149,6 +150,16 @@ def _authorize(action: int, first: str | None, second: str | None, *_: str | Non
 
 def _sha256_of_stored_bytes(*parts: Part) -> str:
     return sha256(*(p.encode("utf-8", "surrogateescape") if type(p) is str else p for p in parts))
+
+
+def _state_as_text(cursor: apsw.Cursor, row: Row) -> Row:
+    """The proofs pass a `state` on as a blob, so that nothing decodes it. People want the JSON."""
+    if bytes not in map(type, row):
+        return row
+    return tuple(
+        cell.decode(errors="surrogateescape") if name == "state" and type(cell) is bytes else cell
+        for (name, _), cell in zip(cursor.get_description(), row, strict=True)
+    )
 
 
 def _outline(node: apsw.ext.QueryPlan, depth: int = 0) -> Iterator[str]:

@@ -3,4 +3,5 @@
 --   :newest  NULL; or where the history ends, if the last row of `commits` is lost or a stray
 SELECT cursor, 'stray_row' AS fault, 'checkpoints' AS place
 FROM checkpoints
-WHERE cursor % 64 <> 1 OR cursor > coalesce(:newest, (SELECT max(cursor) FROM commits), 0);
+WHERE cursor % 64 <> 1
+   OR cursor > coalesce(CAST(nullif(:newest, '') AS INTEGER), (SELECT max(cursor) FROM commits), 0);

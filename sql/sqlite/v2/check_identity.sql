@@ -1,7 +1,7 @@
 -- Is this a version 2 store, of the Goal and with the identity that the caller expects?
 -- Returns a row per fault, none when it is.
---   :goal_id   the Goal, or NULL for any
---   :identity  the identity that the Goal's selector names, or NULL for any
+--   :goal_id   the Goal, or blank for any
+--   :identity  the identity that the Goal's selector names, or blank for any
 SELECT NULL AS cursor, fault, place
 FROM (
     SELECT iif(EXISTS (SELECT 1 FROM metadata), 'stray_row', 'metadata_missing') AS fault,
@@ -12,7 +12,7 @@ FROM (
     FROM metadata WHERE schema_version IS NOT 'loopx_sqlite_authority_store_v2'
     UNION ALL
     SELECT 'other_goal', 'metadata.goal_id'
-    FROM metadata WHERE typeof(goal_id) <> 'text' OR goal_id <> :goal_id
+    FROM metadata WHERE typeof(goal_id) <> 'text' OR goal_id <> nullif(:goal_id, '')
     UNION ALL
     SELECT 'identity_malformed', 'metadata.store_identity'
     FROM metadata
@@ -23,5 +23,5 @@ FROM (
        OR substr(store_identity, 8) GLOB '*[^0-9a-f]*'
     UNION ALL
     SELECT 'other_identity', 'metadata.store_identity'
-    FROM metadata WHERE store_identity <> :identity
+    FROM metadata WHERE store_identity <> nullif(:identity, '')
 );

@@ -1,12 +1,25 @@
 -- Are the commits from :start to :cursor all there, stored as text, and linked into one chain?
 -- Returns a row per fault, none when sound. Reads only those commits.
 -- Compares stored digests only; verify_window.sql recomputes them.
---   :start   the first commit, usually a checkpoint (1, 65, 129, ...); its own link is not checked
---   :cursor  the last commit
-WITH RECURSIVE expected (cursor) AS (
-    SELECT max(:start, 1)
+--   :start   the first commit, whose own link is not checked; blank for the checkpoint of :cursor
+--   :cursor  the last commit; blank for the last of the window
+WITH RECURSIVE
+-- Some tools bind every value as text, and a blank one as '', hence each CAST and nullif.
+bounds AS (
+    SELECT start, coalesce(CAST(nullif(:cursor, '') AS INTEGER),
+                           min(start + 63, (SELECT max(cursor) FROM commits))) AS last
+    FROM (SELECT coalesce(
+        CAST(nullif(:start, '') AS INTEGER),
+        (coalesce(nullif(:cursor, ''), (SELECT max(cursor) FROM commits)) - 1) / 64 * 64 + 1
+    ) AS start)
+),
+expected (cursor, start, last) AS (
+    SELECT max(start, 1), start, last FROM bounds WHERE start IS NOT NULL
     UNION ALL
-    SELECT cursor + 1 FROM expected WHERE cursor < :cursor
+    SELECT cursor + 1, start, last FROM expected
+    WHERE cursor < last
+      -- However large :cursor is, the list ends a window past the newest commit.
+      AND (cursor <= start + 64 OR cursor < (SELECT max(cursor) FROM commits) + 64)
 ),
 inspected AS (
     SELECT
@@ -18,7 +31,7 @@ inspected AS (
             WHEN typeof(own.events) <> 'text' THEN 'commits.events'
             WHEN typeof(own.receipts) <> 'text' THEN 'commits.receipts'
             -- IS NOT, because <> would let a NULL through. The first commit has no parent.
-            WHEN (own.cursor = 1 OR own.cursor > :start AND parent.cursor IS NOT NULL)
+            WHEN (own.cursor = 1 OR own.cursor > start AND parent.cursor IS NOT NULL)
              AND own.parent_state_digest IS NOT parent.state_digest
                 THEN 'commits.parent_state_digest'
         END AS place
@@ -35,4 +48,7 @@ SELECT
     END AS fault,
     place
 FROM inspected
-WHERE place IS NOT NULL;
+WHERE place IS NOT NULL
+
+UNION ALL  -- Bounds that make no sense must not look like a sound window.
+SELECT NULL, 'invalid_range', 'parameters' FROM bounds WHERE last < max(start, 1);

@@ -6,11 +6,8 @@
 --   :projection    its next projection, as canonical JSON
 --   :events        its events, as canonical JSON
 --   :receipts      its receipts, as canonical JSON
-SELECT sha256(
-    '{"events":', :events,
-    ',"expected_provider_revision":', json_quote(iif(:cursor > 1, store_identity || ':' || (:cursor - 1))),
-    ',"next_projection":', :projection,
-    ',"operation_id":', json_quote(:operation_id),
-    ',"receipts":', :receipts, '}'
-) AS commit_digest
-FROM metadata;
+SELECT (#include formulas/commit_digest.sql) AS commit_digest
+FROM (
+    SELECT CAST(:cursor AS INTEGER) AS cursor, :operation_id AS operation_id, :projection AS state,
+           :events AS events, :receipts AS receipts
+);

@@ -16,6 +16,7 @@ SELECT
     (chosen.cursor - 1) / 64 * 64 + 1 AS start,
     chosen.cursor + 1 AS before,
     commits.operation_id,
+    commits.commit_digest,
     store_identity || ':' || chosen.cursor AS expected_revision,
     store_identity AS identity,
     goal_id,

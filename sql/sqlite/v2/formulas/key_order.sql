@@ -1,0 +1,12 @@
+-- Where does `key` sort among the keys of a canonical object?
+-- Returns a value to compare or to order by. As in JavaScript, keys that spell an array index come
+-- first, by number, and the rest follow by code point. SQLite sorts any number before any text.
+--
+-- Example:
+--   key          | result
+--   '9'          | 9
+--   '10'         | 10
+--   '010'        | '010'
+--   '4294967295' | '4294967295'
+--   'leases'     | 'leases'
+SELECT iif(format('%d', key) = key AND key + 0 BETWEEN 0 AND 4294967294, key + 0, key)

@@ -1,0 +1,19 @@
+-- Which commits are to be proved?
+-- Returns one row: the walk begins with the state at `start`, and proves `first` to `last`.
+-- A checkpoint's own commit is among those. The commit of a :known state is proved already.
+-- Some tools bind every value as text, and a blank one as '', hence each CAST and nullif.
+--
+-- Example: SELECT * FROM bounds
+--   start | first | last
+--   1     | 1     | 3
+SELECT
+    start,
+    iif(:known <> '', start + 1, start) AS first,
+    coalesce(CAST(nullif(:cursor, '') AS INTEGER),
+             min(start + 63, (SELECT max(cursor) FROM commits))) AS last
+FROM (
+    SELECT coalesce(
+        CAST(nullif(:start, '') AS INTEGER),
+        (coalesce(nullif(:cursor, ''), (SELECT max(cursor) FROM commits)) - 1) / 64 * 64 + 1
+    ) AS start
+)

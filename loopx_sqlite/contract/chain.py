@@ -92,13 +92,13 @@ class Chain:
 
     def projections(self, first: int, last: int) -> Iterator[Projection]:
         """The projections from cursor `first` to `last`, rebuilt from checkpoints and deltas."""
-        state = _State({}, {})
+        state = _State({})
         for cursor in range(deltas.checkpoint_of(first), last + 1):
             change = self.link(cursor).change
             if isinstance(change, dict):
-                state = self._states.get(cursor) or _State(change, {})
+                state = self._states.get(cursor) or _State(change)
             else:
-                state = state.after(change)
+                state = state.after(change, self._encode)
             if cursor >= first:
                 yield state.projection(self._encode)
 
@@ -127,11 +127,11 @@ class Chain:
         for link in links:
             try:
                 if isinstance(link.change, dict):
-                    state = self._states[link.cursor] = _State(link.change, {})
+                    state = self._states[link.cursor] = _State(link.change)
                 elif state is None:
                     continue  # Nothing can be rebuilt until the next checkpoint.
                 else:
-                    state = state.after(link.change)
+                    state = state.after(link.change, self._encode)
                 parts = self._sealed_parts(link, state)
             except deltas.BadDelta as error:
                 state = None
@@ -203,16 +203,29 @@ def is_records(value: object) -> bool:
 class _State:
     """A projection's members. Each is encoded when first needed, and again only once changed."""
 
-    __slots__ = ("_members", "_texts")
+    __slots__ = ("_item_texts", "_members", "_texts")
 
-    def __init__(self, members: JsonObject, texts: dict[str, bytes]) -> None:
-        self._members, self._texts = members, texts
+    def __init__(self, members: JsonObject) -> None:
+        self._members = members
+        self._texts: dict[str, bytes] = {}
+        # For lists that deltas splice, so that one changed Todo does not encode all the others.
+        self._item_texts: dict[str, list[bytes]] = {}
 
-    def after(self, operations: list[JsonObject]) -> "_State":
-        texts = self._texts.copy()
+    def after(self, operations: list[JsonObject], encode: _Encoder) -> "_State":
+        state = _State(deltas.apply(self._members, operations))
+        state._texts, state._item_texts = self._texts.copy(), self._item_texts.copy()
+        by_member: dict[str, list[JsonObject]] = {}
         for operation in operations:
-            texts.pop(operation["path"][0], None)
-        return _State(deltas.apply(self._members, operations), texts)
+            by_member.setdefault(operation["path"][0], []).append(operation)
+        for key, edits in by_member.items():
+            state._texts.pop(key, None)
+            known = state._item_texts.pop(key, None)
+            if all(edit["op"] == "splice" and edit["path"] == [key] for edit in edits):
+                items = state._item_texts[key] = list(known or map(encode, self._members[key]))
+                for edit in edits:
+                    start = edit["index"]
+                    items[start : start + edit["remove"]] = map(encode, edit["insert"])
+        return state
 
     def parts(self, encode: _Encoder) -> list[bytes]:
         """The projection's text in pieces, so that large members are never copied."""
@@ -235,7 +248,9 @@ class _State:
 
     def _member_texts(self, encode: _Encoder) -> dict[str, bytes]:
         for key in self._members.keys() - self._texts.keys():
-            self._texts[canonical.check_key(key)] = encode(self._members[key])
+            items = self._item_texts.get(key)
+            text = encode(self._members[key]) if items is None else b"[%b]" % b",".join(items)
+            self._texts[canonical.check_key(key)] = text
         return self._texts
 
 

@@ -86,84 +86,133 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
         return super().wait(_until(time.monotonic() + ANSWER_WAIT_SECONDS, gen), *args, **kwargs)
 
 
+class _Session:
+    """A connection, with a cursor for each statement: making one costs as much as using it."""
+
+    def __init__(self, connection: _Connection) -> None:
+        self.connection = connection
+        self._cursors: dict[str, psycopg.Cursor[tuple[Any, ...]]] = {}
+
+    def execute(self, name: str, parameters: dict[str, Any]) -> Rows:
+        if name not in self._cursors:
+            self._cursors[name] = self.connection.cursor(binary=True)
+        cursor = self._cursors[name].execute(_statement(name), parameters)
+        rows = [] if cursor.rownumber is None else cursor.fetchall()
+        if cursor.pgresult:
+            cursor.pgresult.clear()  # It may be large, and the cursor is kept.
+        return rows
+
+
+class Turn:
+    """One thread's place at the front of a Goal's queue of writers."""
+
+    def __init__(self, session: _Session, key: int, server_time: float) -> None:
+        self.session, self.key = session, key
+        self.ended = False
+        """Set once a statement has given the lock back."""
+        self._server_time, self._began = server_time, time.monotonic()
+
+    def now(self) -> float:
+        """The server's time, counted on from its reading at the start of the turn."""
+        return self._server_time + time.monotonic() - self._began
+
+    def is_fresh(self) -> bool:
+        """False well before the server could take the session for stalled, and end it."""
+        return not self.ended and time.monotonic() - self._began < LOCK_WAIT_SECONDS / 5
+
+
 class Server:
-    """Runs the files of `sql/postgresql/v1`. Each call borrows a connection of its own."""
+    """Runs the files of `sql/postgresql/v1`. Each call borrows a session of its own."""
 
     def __init__(self, dsn: str, store: str) -> None:
         self._dsn = dsn
         self.store = store
         # By pid: a child must neither use nor close the sockets that it inherits.
-        self._idle: dict[int, list[_Connection]] = {}
-        self._turns: dict[tuple[int, int], _Connection] = {}
+        self._idle: dict[int, list[_Session]] = {}
+        self._turns: dict[tuple[int, int], Turn] = {}
 
     def read(self, name: str, /, **parameters: Any) -> Rows:
         """Run a statement that is safe to repeat, on a new connection if the old one has died."""
         try:
-            with self._borrow() as connection:
-                return self._run(connection, name, parameters)
+            return self._run_alone(name, parameters)
         except _Disconnected:
             self.close()
-        with self._borrow() as connection:
-            return self._run(connection, name, parameters)
+        return self._run_alone(name, parameters)
 
     def write(self, name: str, /, **parameters: Any) -> Rows:
         """Run a statement that commits. Without an answer, its outcome is unknown."""
-        with self._borrow() as connection:
-            return self._run(connection, name, parameters, commits=True)
+        return self._run_alone(name, parameters, commits=True)
 
     @contextmanager
     def transaction(self) -> Iterator[Callable[..., Rows]]:
-        with self._borrow() as connection:
-            self._run(connection, "begin", {})
-            yield lambda name, **parameters: self._run(connection, name, parameters)
-            self._run(connection, "commit", {}, commits=True)
+        with self._borrow() as session:
+            self._run(session, "begin", {})
+            yield lambda name, **parameters: self._run(session, name, parameters)
+            self._run(session, "commit", {}, commits=True)
 
     @contextmanager
     def turn(self, **goal: str) -> Iterator[None]:
         """Queue for the Goal's lock. This thread's statements then use the session that has it."""
-        thread, patience = _this_thread(), f"{LOCK_WAIT_SECONDS * 1000:.0f}ms"
-        with self._borrow() as connection:
-            for _ in range(TURN_WAITS):
-                try:
-                    self._run(connection, "take_turn", {**goal, "patience": patience})
-                except Busy:
-                    continue
-                except _Disconnected:
-                    self.close()
-                break
-            self._turns[thread] = connection
+        with self._borrow() as session:
+            turn = None
             try:
+                if turn := self._queue(session, goal):
+                    self._turns[_this_thread()] = turn
                 yield
             finally:
-                del self._turns[thread]
-                # Whatever was decided stands, and a session that is lost gives up its locks.
-                with suppress(Error):
-                    self._run(connection, "end_turn", {})
+                self._turns.pop(_this_thread(), None)
+                # Even with no turn: the lock may have come just as the wait was interrupted.
+                if not (turn and turn.ended):
+                    # Whatever was decided stands, and a session that is lost gives up its locks.
+                    with suppress(Error):
+                        self._run(session, "end_turn", {})
+
+    def current_turn(self) -> Turn | None:
+        """This thread's turn, unless its session has been lost."""
+        turn = self._turns.get(_this_thread())
+        return turn if turn and not turn.session.connection.closed else None
 
     def close(self) -> None:
-        for connection in self._idle.pop(os.getpid(), []):
-            connection.close()
+        for session in self._idle.pop(os.getpid(), []):
+            session.connection.close()
+
+    def _queue(self, session: _Session, goal: dict[str, str]) -> Turn | None:
+        parameters = {**goal, "patience": f"{LOCK_WAIT_SECONDS * 1000:.0f}ms"}
+        for _ in range(TURN_WAITS):
+            try:
+                [(key, server_time, *_)] = self._run(session, "take_turn", parameters)
+                return Turn(session, key, server_time)
+            except Busy:
+                continue
+            except _Disconnected:
+                self.close()
+                break
+        return None
+
+    def _run_alone(self, name: str, parameters: dict[str, Any], commits: bool = False) -> Rows:
+        with self._borrow() as session:
+            return self._run(session, name, parameters, commits)
 
     @contextmanager
-    def _borrow(self) -> Iterator[_Connection]:
-        if (with_turn := self._turns.get(_this_thread())) and not with_turn.closed:
-            yield with_turn
+    def _borrow(self) -> Iterator[_Session]:
+        if turn := self.current_turn():
+            yield turn.session
             return
-        connection: _Connection | None
+        session: _Session | None
         try:
-            connection = self._idle[os.getpid()].pop()
+            session = self._idle[os.getpid()].pop()
         except LookupError:
-            connection = None
-        connection = connection or self._connect()
+            session = None
+        session = session or self._connect()
         try:
-            yield connection
+            yield session
         finally:
-            if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-                self._idle.setdefault(os.getpid(), []).append(connection)
+            if session.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                self._idle.setdefault(os.getpid(), []).append(session)
             else:
-                connection.close()  # Which rolls back whatever it had begun.
+                session.connection.close()  # Which rolls back whatever it had begun.
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> _Session:
         connection = _open(self._dsn)
         if isinstance(connection, str):
             raise StoreUnavailable(
@@ -171,22 +220,23 @@ class Server:
                 f"cannot connect to PostgreSQL: {connection}. Nothing was written. "
                 "Check the server and LOOPX_POSTGRES_DSN, then try again.",
             )
+        session = _Session(connection)
         waits = {"lock_wait": LOCK_WAIT_SECONDS, "statement_wait": STATEMENT_WAIT_SECONDS}
         try:
             _require_lossless_encoding(connection)
-            self._run(connection, "connect", {k: f"{s * 1000:.0f}ms" for k, s in waits.items()})
+            self._run(session, "connect", {k: f"{s * 1000:.0f}ms" for k, s in waits.items()})
         except BaseException:
             connection.close()
             raise
-        return connection
+        return session
 
     def _run(
-        self, connection: _Connection, name: str, parameters: dict[str, Any], commits: bool = False
+        self, session: _Session, name: str, parameters: dict[str, Any], commits: bool = False
     ) -> Rows:
+        connection = session.connection
         refusal: Error
         try:
-            cursor = connection.execute(_statement(name), parameters, binary=True)
-            return [] if cursor.rownumber is None else cursor.fetchall()
+            return session.execute(name, parameters)
         except TimeoutError:
             connection.close()
             refusal = self._no_answer("did not answer in time", commits, StoreUnavailable)

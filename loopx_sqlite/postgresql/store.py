@@ -22,10 +22,11 @@ from loopx_sqlite.contract.store import (
     scan_out_of_range,
 )
 from loopx_sqlite.postgresql import rows
-from loopx_sqlite.postgresql.connection import Server
+from loopx_sqlite.postgresql.connection import Server, Turn
 from loopx_sqlite.postgresql.record import StoreRecord, StoreRow
 
 _PAST_EVERY_CURSOR = 2**63 - 1
+_STALE = "provider_revision_mismatch"
 
 
 class _Live(NamedTuple):
@@ -35,6 +36,16 @@ class _Live(NamedTuple):
     chain: Chain
     checksum: bytes | None
     operation_cursor: int | None
+    turn: Turn | None
+    """The turn in which it was read."""
+
+
+class _Sent(NamedTuple):
+    """A row that was proved before it was written, and the chain without it and with it."""
+
+    row: rows.CommitRow
+    before: Chain
+    after: Chain
 
 
 class PostgresStore:
@@ -61,7 +72,7 @@ class PostgresStore:
         self._server = Server(dsn, self.name)
         self.record = StoreRecord(self._server, self._goal, identity, existing_only, read_retired)
         self._proved: _Live | None = None
-        self._last_sent: Projection | None = None
+        self._last_sent: _Sent | None = None
 
     def identity(self) -> str | None:
         store = self.record.row()
@@ -78,27 +89,25 @@ class PostgresStore:
         return Head(last.cursor, live.store.revision(last.cursor), last.seal, live.chain.newest)
 
     def commit(self, request: Commit) -> Applied | Conflict:
+        if (live := self._read_in_turn(request)) and (applied := self._append(live, request)):
+            return applied
         live = self._live(request.operation_id)
         if live is None and request.expected_revision is not None:
-            return Conflict("provider_revision_mismatch", None, None)
+            return Conflict(_STALE, None, None)
         if live is None:
             self.create()
             live = self._live(request.operation_id)
             if live is None:
                 raise self.record.gone()
         store = self.record.in_service(live.store)
-        stale = store.conflict("provider_revision_mismatch")
+        stale = store.conflict(_STALE)
         if request.expected_revision != stale.current_revision:
             return stale
         if live.operation_cursor:
             return store.conflict("operation_id_exists")
-        row = rows.next_row(live.chain, request)
-        # Write only what a reader will be able to prove.
-        rows.prove(live.chain, [row], row.cursor, row.cursor)
-        self._last_sent = request.projection
-        if self._server.write("append_commit", store_id=store.store_id, **row._asdict()):
-            return Applied(row.cursor, store.revision(row.cursor), row.commit_digest)
-        return self.record.row_to_write().conflict("provider_revision_mismatch")
+        if applied := self._append(live, request):
+            return applied
+        return self.record.row_to_write().conflict(_STALE)
 
     def receipt(self, operation_id: str) -> Entry | None:
         live = self._live(operation_id if is_identifier(operation_id) else None)
@@ -200,6 +209,8 @@ class PostgresStore:
 
     def now(self) -> float:
         """The server's clock, in seconds since 1970."""
+        if (turn := self._server.current_turn()) and turn.is_fresh():
+            return turn.now()
         return float(self._server.read("read_clock")[0][0])
 
     def writing(self) -> AbstractContextManager[None]:
@@ -217,6 +228,31 @@ class PostgresStore:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _read_in_turn(self, request: Commit) -> _Live | None:
+        """What this thread has just read and proved in its turn, if `request` can follow it."""
+        live, turn = self._proved, self._server.current_turn()
+        if not (live and turn and live.turn is turn and turn.is_fresh()):
+            return None
+        if request.expected_revision != live.store.conflict(_STALE).current_revision:
+            return None
+        is_new = all(link.operation_id != request.operation_id for link in live.chain.links)
+        return live if is_new else None
+
+    def _append(self, live: _Live, request: Commit) -> Applied | None:
+        """The compare-and-swap. If it succeeds, it also ends this thread's turn."""
+        row = rows.next_row(live.chain, request)
+        # Write only what a reader will be able to prove.
+        proved = rows.prove(live.chain, [row], row.cursor, row.cursor, request.projection)
+        self._last_sent = _Sent(row, live.chain, proved)
+        turn = self._server.current_turn()
+        turn_key = turn.key if turn and not turn.ended else None
+        values = {"store_id": live.store.store_id, "turn_key": turn_key, **row._asdict()}
+        if not self._server.write("append_commit", **values):
+            return None
+        if turn:
+            turn.ended = True
+        return Applied(row.cursor, live.store.revision(row.cursor), row.commit_digest)
+
     def _live(self, operation_id: str | None = None) -> _Live | None:
         known = self._proved
         found = self.record.find(
@@ -228,21 +264,26 @@ class PostgresStore:
         if (store := self.record.admit(found)) is None:
             return None
         checksum, unchanged, operation_cursor = found[0][6:9]
-        chain, first = self._chain(store), checkpoint_of(max(store.head_cursor, 1))
         if known and unchanged:
             if known.store.identity != store.identity:
                 self._proved = None
                 return self._live(operation_id)
             chain, first = known.chain, known.store.head_cursor + 1
+        else:
+            chain, first = self._chain(store), checkpoint_of(max(store.head_cursor, 1))
         new = [row[9:] for row in found if row[9] is not None]
-        chain = rows.prove(chain, new, first, store.head_cursor, self._last_sent)
+        sent = self._last_sent
+        if sent and chain is sent.before and new[:1] == [sent.row]:
+            chain, new, first = sent.after, new[1:], first + 1  # The very bytes that were proved.
+        chain = rows.prove(chain, new, first, store.head_cursor, sent and sent.after.newest)
         end = (chain.links[-1].cursor, chain.links[-1].seal) if chain.links else (0, None)
         if end != (store.head_cursor, store.head_digest):
             raise StoreDamaged(self.name, [Fault(store.head_cursor, "head_mismatch", "stores")])
         for link in chain.links:
             if link.operation_id == operation_id and link.cursor != operation_cursor:
                 raise StoreDamaged(self.name, [Fault(link.cursor, "index_entry_wrong", "commits")])
-        self._proved = live = _Live(store, chain, checksum, operation_cursor)
+        live = _Live(store, chain, checksum, operation_cursor, self._server.current_turn())
+        self._proved = live
         return live
 
     def _cursors(self, store: StoreRow, before: int, limit: int, mentions: str = "") -> list[int]:

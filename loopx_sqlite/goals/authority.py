@@ -140,6 +140,11 @@ class Authority:
         except GoalUnavailable:
             return None
 
+    def last_used(self) -> tuple[str | None, bool]:
+        """The provider that was last selected, and whether its store was opened."""
+        selection = self._selection
+        return (selection.place.provider, selection.opened) if selection else (None, False)
+
     def evidence(self) -> JsonObject:
         """Where an answer came from, in the words of a JSON response."""
         selection = self._selection

@@ -5,12 +5,12 @@ millisecond, so none of them has caught up with the clock's count of millisecond
 """
 
 from operator import itemgetter
-from typing import Any
 
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.leases import names, times
+from loopx_sqlite.leases.lease import new_record, parse_counter, released
 from loopx_sqlite.leases.state import State
 
 _FLOOR = "lease_epoch_floor"
@@ -27,8 +27,7 @@ def closing_commit(
 ) -> Commit:
     """`replaced` is the state that is being given up, whose epochs count if the clock is behind."""
     floor = 1 + max(int(now * 1000), _highest(state.projection), _highest(replaced))
-    stamp = times.stamp(now)
-    leases = [_released(state, todo_id, floor, stamp, operation_id) for todo_id in state.todos]
+    leases = [_released(state, todo_id, floor, now, operation_id) for todo_id in state.todos]
     projection = state.projection.edited(
         [
             {"op": "set", "path": ["leases"], "value": sorted(leases, key=itemgetter("todo_id"))},
@@ -51,31 +50,21 @@ def closing_commit(
     )
 
 
-def _released(state: State, todo_id: str, floor: int, stamp: str, key: str) -> JsonObject:
-    blank = {
-        "schema_version": "task_lease_v0",
-        "goal_id": state.goal_id,
-        "todo_id": todo_id,
-        "owner": _NOBODY,
-        "idempotency_key": key,
-        "write_scopes": [],
-        "acquired_at": stamp,
-        "updated_at": stamp,
-        "expires_at": stamp,
-    }
+def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> JsonObject:
+    blank = new_record(state.goal_id, todo_id, owner=_NOBODY, key=key, version=0, epoch=0, now=now)
     lease = blank | state.leases.get(todo_id, {})
     if lease.get("status") != "released":
-        lease |= {"status": "released", "released_at": stamp, "updated_at": stamp}
+        lease = released(lease, now)
     # A restore is also the way out of a record that the lease rules call corrupt.
     scopes = lease["write_scopes"]
     if not (isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)):
         lease["write_scopes"] = []
     if times.parse(lease["expires_at"]) is None:
-        lease["expires_at"] = stamp
+        lease["expires_at"] = times.stamp(now)
     if names.agent_or_none(lease["owner"]) is None:
         lease["owner"] = _NOBODY
-    epoch = max(floor, _counter(lease.get("lease_epoch")))
-    return lease | {"version": _counter(lease.get("version")), "lease_epoch": epoch}
+    version, epoch = (parse_counter(lease[name]) or 0 for name in ("version", "lease_epoch"))
+    return lease | {"version": version, "lease_epoch": max(floor, epoch)}
 
 
 def _highest(projection: Projection | None) -> int:
@@ -85,11 +74,5 @@ def _highest(projection: Projection | None) -> int:
     records = leases if isinstance(leases, list) else []
     epochs = [lease.get("lease_epoch") for lease in records if isinstance(lease, dict)]
     # One Todo that has all but run out of epochs must not use up those of the others.
-    counters = map(_counter, [projection.member(_FLOOR), *epochs])
+    counters = filter(None, map(parse_counter, [projection.member(_FLOOR), *epochs]))
     return max((epoch for epoch in counters if epoch < MAX_SAFE_INTEGER // 2), default=0)
-
-
-def _counter(value: Any) -> int:
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= 16:
-        value = int(value)
-    return value if type(value) is int and 0 <= value <= MAX_SAFE_INTEGER else 0

@@ -21,6 +21,7 @@ _MODULES = {
     "sqlite": "loopx_sqlite.sqlite.provider",
     "file": "file_provider.provider",
     "postgresql": "loopx_sqlite.postgresql.provider",
+    "nokv": "loopx_sqlite.nokv.provider",
 }
 NAMES = tuple(_MODULES)
 DEFAULT = "sqlite"

@@ -61,8 +61,11 @@ def test_each_command_prints_its_documented_result(site):
 
 
 def test_reads_of_a_missing_store_succeed_and_create_nothing(site):
-    for command in ["head"], ["identity"], ["receipt", "--operation-id", "a"]:
+    for command in ["head"], ["receipt", "--operation-id", "a"]:
         assert run(site, *command) == {"status": "missing"}
+    assert run(site, "identity")["status"] == (
+        "available" if site.provider == "nokv" else "missing"
+    )
     assert run(site, "scan")["next_cursor"] is None
     assert run(site, "commit", "--existing-only", stdin=text())["status"] == "failed"
     assert site.durable() is None

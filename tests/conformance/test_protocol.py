@@ -7,7 +7,7 @@ import pytest
 from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.errors import Error, InvalidInput, StoreUnsupported
 from loopx_sqlite.contract.projection import Projection
-from tests.support.stores import append, everything, grow, request
+from tests.support.stores import append, everything, except_on_nokv, grow, request
 from tests.support.strategies import AWKWARD_KEYS, AWKWARD_NUMBERS, AWKWARD_TEXTS
 
 READS = [
@@ -19,17 +19,21 @@ READS = [
     lambda store: store.fingerprint(1),
     lambda store: list(store.audit()),
 ]
-WRITES = [
-    lambda store: store.create(),
-    lambda store: store.commit(request(1)),
-    lambda store: store.fill([request(1)]),
-]
+
+
+def writes(site):
+    yield lambda store: store.create()
+    yield lambda store: store.commit(request(1))
+    if site.provider != "nokv":
+        yield lambda store: store.fill([request(1)])
 
 
 def test_reading_a_missing_store_finds_nothing_and_creates_nothing(site):
     store = site.open()
+    # A NoKV store has its workbench's identity from the start.
+    identity = site.server.identity if site.provider == "nokv" else None
 
-    assert [read(store) for read in READS] == [None, None, None, ([], False), [], None, []]
+    assert [read(store) for read in READS] == [identity, None, None, ([], False), [], None, []]
     assert site.durable() is None
 
 
@@ -37,12 +41,13 @@ def test_an_existing_only_store_is_never_created(site):
     store = site.open(existing_only=True)
     code = "provider_protocol_violation" if site.provider == "sqlite" else "existing_authority"
 
-    for call in READS + WRITES:
+    for call in *READS, *writes(site):
         with pytest.raises(Error, match=code):
             call(store)
     assert site.durable() is None
 
 
+@except_on_nokv
 def test_create_makes_one_empty_store_with_a_lasting_identity(site):
     store = site.open()
     identity = store.create()
@@ -55,6 +60,7 @@ def test_create_makes_one_empty_store_with_a_lasting_identity(site):
     assert site.open().identity() == identity
 
 
+@except_on_nokv
 def test_a_store_can_be_created_with_a_given_identity(site):
     identity = f"{site.provider}:{'ab' * 16}"
 
@@ -66,7 +72,7 @@ def test_a_store_with_another_identity_refuses_every_call(site):
     before = site.durable()
     store = site.open(identity=f"{site.provider}:{'0' * 32}")
 
-    for call in READS + WRITES:
+    for call in *READS, *writes(site):
         with pytest.raises(StoreUnsupported, match="local_authority_provider_identity_mismatch"):
             call(store)
     assert site.durable() == before
@@ -165,6 +171,7 @@ def test_a_filled_store_passes_its_audit_and_takes_more_commits(site):
     assert reports[-1] == (130, 130)
 
 
+@except_on_nokv
 def test_fill_is_all_or_nothing(site):
     def interrupted():
         yield from map(request, range(1, 70))

@@ -10,7 +10,7 @@ import pytest
 
 from loopx_sqlite.contract.store import Applied
 from tests.support.cli import EXECUTABLE
-from tests.support.stores import append, everything, grow, request
+from tests.support.stores import append, everything, except_on_nokv, grow, request
 
 
 def together(count, work):
@@ -67,6 +67,7 @@ def test_rival_bodies_for_one_operation_acknowledge_only_the_stored_one(site):
     assert site.open().head().cursor == 2
 
 
+@except_on_nokv
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_parent_and_its_forked_child_both_go_on_using_an_open_store(site):
     store = site.open()
@@ -107,5 +108,9 @@ def test_identical_commits_from_real_processes_persist_once(site):
     head, history, _ = everything(site.open())
     applied = {"status": "applied", "cursor": "1", "provider_revision": head.revision}
     assert len(history) == 1
-    assert results.count(applied) == (4 if site.replays else 1)
+    if site.provider == "nokv":  # Each that had sent the commit finds it when it reads back.
+        assert results.count(applied) == [result["status"] for result in results].count("applied")
+        assert applied in results
+    else:
+        assert results.count(applied) == (4 if site.replays else 1)
     assert {result["status"] for result in results} <= {"applied", "conflict"}

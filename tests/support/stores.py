@@ -8,11 +8,14 @@ import pytest
 
 from file_provider import store as file
 from loopx_sqlite.contract.store import Applied, Commit
+from loopx_sqlite.nokv.envelope import envelope_path
+from loopx_sqlite.nokv.store import NoKVStore
 from loopx_sqlite.sqlite import store as sqlite
+from tests.nokv import servers as nokv
 from tests.support import postgres
 
 GOAL = "example-goal"
-PROVIDERS = ["sqlite", "file", "postgresql"]
+PROVIDERS = ["sqlite", "file", "postgresql", *nokv.KINDS]
 
 
 class Site:
@@ -22,7 +25,7 @@ class Site:
         self.provider = provider
         self.directory = Path(directory)
         self.server = postgres.empty_server() if provider == "postgresql" else None
-        self.replays = provider != "postgresql"
+        self.replays = provider in ("sqlite", "file")
         self._opened = []
 
     def open(self, goal_id=GOAL, **options):
@@ -73,9 +76,31 @@ class Site:
             store.close()
 
 
+class NoKVSite(Site):
+    """A new workbench, on the stand-in or on a real server."""
+
+    def __init__(self, kind, directory, monkeypatch):
+        super().__init__("nokv", directory)
+        self.server = nokv.KINDS[kind](directory, monkeypatch)
+
+    def open(self, goal_id=GOAL, **options):
+        options.setdefault("workbench", self.server.workbench)
+        return NoKVStore(self.server.client, goal_id, **options)
+
+    @property
+    def environment(self):
+        return self.server.environment
+
+    def durable(self):
+        return self.server.stored(envelope_path(GOAL, "default"))
+
+
 @pytest.fixture(params=PROVIDERS)
 def site(request, tmp_path, monkeypatch):
-    site = Site(request.param, tmp_path / "stores")
+    if request.param in nokv.KINDS:
+        site = NoKVSite(request.param, tmp_path / "stores", monkeypatch)
+    else:
+        site = Site(request.param, tmp_path / "stores")
     for name, value in site.environment.items():
         monkeypatch.setenv(name, value)
     yield site
@@ -85,6 +110,11 @@ def site(request, tmp_path, monkeypatch):
 def only(*providers):
     """Run a test's `site` on these providers alone."""
     return pytest.mark.parametrize("site", providers, indirect=True)
+
+
+on_nokv = only(*nokv.KINDS)
+# NoKV has no empty store, cannot fill one at once, and cannot be used after a fork.
+except_on_nokv = only(*(name for name in PROVIDERS if name not in nokv.KINDS))
 
 
 def request(number, basis=None, **changes):
@@ -112,7 +142,12 @@ def append(store, number, **changes):
 
 
 def grow(store, commits):
-    store.fill(request(number) for number in range(1, commits + 1))
+    if store.provider == "nokv":
+        basis = None
+        for number in range(1, commits + 1):
+            basis = store.commit(request(number, basis)).revision
+    else:
+        store.fill(request(number) for number in range(1, commits + 1))
     return store
 
 

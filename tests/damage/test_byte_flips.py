@@ -2,13 +2,11 @@
 
 import random
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from loopx_sqlite import Error, OutcomeUnknown, testing
-from loopx_sqlite.contract.deltas import checkpoint_of
 from tests.damage.specimen import attempt
 
 PAGE_BYTES = 4096
@@ -45,10 +43,6 @@ def verdict(specimen, offset, mask, cursor):
             assert not isinstance(answer, OutcomeUnknown), (name, answer)
             assert before is None or testing.snapshot(specimen.path) == before
             result = "refused" if result == "true answers" else result
-        elif name == "receipt" and answer is None and cursor < checkpoint_of(specimen.newest):
-            with closing(testing.open_store(specimen.path)) as store:
-                assert list(store.audit())
-            result = "old id hidden, left to the audit"
         else:
             assert answer == truth, name
             if name == "renew":

@@ -64,6 +64,21 @@ def stray_index_entry(path):
     testing.delete_row(path, "commits", 71, update_index=False)
 
 
+def lose_entry(cursor):
+    """Out of the index, with a stray entry far from it to keep the count right."""
+
+    def apply(path):
+        testing.set_index_entry(path, cursor, None)
+        stray_index_entry(path)
+
+    return apply
+
+
+def misspell_entry(path):
+    testing.set_cell(path, "commits", "operation_id", "op-5 ", 5)
+    testing.set_cell(path, "commits", "operation_id", "op-5", 5, update_index=False)
+
+
 def nothing(path):
     pass
 
@@ -192,9 +207,11 @@ CHECKS = {
         Check("IS :operation_id", "IS NOT NULL", "index@5:misdirected", "index_entry_wrong"),
     ],
     "check_hidden_operation": [
-        Check("cursor >= :start AND operation_id = :operation_id", "0", "index@67:altered",
+        Check("cursor >= :start AND operation_id = :operation_id", "0", lose_entry(67),
               "operation_hidden", lambda store: store.receipt("op-67")),
-        Check("(operation_id = :operation_id OR", "(", "index@5:altered", "operation_hidden",
+        Check("OR entry.operation_id IS NOT (SELECT operation_id FROM commits NOT INDEXED WHERE "
+              "cursor = entry.cursor)", "", misspell_entry, "operation_hidden"),
+        Check("(operation_id = :operation_id OR", "(", lose_entry(5), "operation_hidden",
               commit(5, events=[{"drifted": True}])),
         Check("commit_digest = :commit_digest", "0", "commits.operation_id@5:altered",
               "operation_hidden", commit(5)),

@@ -67,7 +67,7 @@ def test_a_commit_that_a_damaged_index_would_lose_is_not_made(tmp_path):
                 assert store.head() == before
             else:
                 assert store.receipt(new.operation_id).cursor == outcome.cursor
-    assert ("index_entry_wrong", None) in refusals
+    assert "operation_hidden" in dict(refusals)
 
 
 def test_a_log_does_not_pass_over_a_lost_commit(specimen):

@@ -93,9 +93,8 @@ def test_only_the_audit_sees_an_old_receipt_that_a_search_no_longer_matches(spec
     assert audit(specimen.path)[0].cursor == 33
 
 
-@pytest.mark.parametrize("name", ["index@33:altered", "commits.operation_id@33:altered"])
-def test_only_the_audit_sees_an_old_hidden_id_sent_without_its_basis(specimen, name):
-    damage_named(specimen.path, name).apply(specimen.path)
+def test_only_the_audit_sees_an_old_id_changed_in_both_the_table_and_the_index(specimen):
+    damage_named(specimen.path, "commits.operation_id@33:altered").apply(specimen.path)
     goal, (entry, projection) = specimen.open(), specimen.page.transactions[32]
     store = goal.authority.store()
     assert audit(specimen.path)[0].cursor == 33

@@ -1,11 +1,13 @@
 -- The index does not know this operation. Is it in the table all the same?
--- Returns a row per fault, none when the operation is new as far as can be told without an audit.
--- Looks, without the index, where a retry's first attempt would be: in the live window, and in the
--- commit that followed the retry's basis.
+-- Returns a row per fault, none when the operation is new. Reads one window and three more rows.
+-- Misses only an id that was changed in the table and in the index alike, outside the live window,
+-- and is sent without its first basis.
 --   :operation_id   the operation
 --   :start          the live window's checkpoint
 --   :after_basis    NULL; or, for a stale basis, the cursor that followed it
 --   :commit_digest  NULL; or the request's digest at :after_basis, which finds a damaged id too
+
+-- Without the index, look where a retry's first attempt would be.
 SELECT cursor, 'operation_hidden' AS fault, 'commits.operation_id' AS place
 FROM commits NOT INDEXED
 WHERE cursor >= :start AND operation_id = :operation_id
@@ -13,4 +15,26 @@ WHERE cursor >= :start AND operation_id = :operation_id
 UNION ALL
 SELECT cursor, 'operation_hidden', 'commits.operation_id'
 FROM commits NOT INDEXED
-WHERE cursor = :after_basis AND (operation_id = :operation_id OR commit_digest = :commit_digest);
+WHERE cursor = :after_basis AND (operation_id = :operation_id OR commit_digest = :commit_digest)
+
+-- A damaged entry stays where it was in the index, so a search that it misleads ends beside it.
+-- The entry on each side must therefore agree with its row. It must also sort before the entry
+-- beyond it, because a damaged pointer shows a sound entry in the wrong place.
+UNION ALL
+SELECT entry.cursor, 'operation_hidden', 'commits.operation_id'
+FROM (
+    SELECT * FROM (
+        SELECT cursor, operation_id, operation_id <= (
+            SELECT operation_id FROM commits WHERE operation_id < :operation_id
+            ORDER BY operation_id DESC LIMIT 1 OFFSET 1) AS is_out_of_order
+        FROM commits WHERE operation_id < :operation_id ORDER BY operation_id DESC LIMIT 1)
+    UNION ALL
+    SELECT * FROM (
+        SELECT cursor, operation_id, operation_id >= (
+            SELECT operation_id FROM commits WHERE operation_id > :operation_id
+            ORDER BY operation_id LIMIT 1 OFFSET 1)
+        FROM commits WHERE operation_id > :operation_id ORDER BY operation_id LIMIT 1)
+) AS entry
+WHERE entry.is_out_of_order
+   OR entry.operation_id
+      IS NOT (SELECT operation_id FROM commits NOT INDEXED WHERE cursor = entry.cursor);

@@ -22,7 +22,8 @@ from loopx_sqlite.contract.errors import (
     StoreUnsupported,
 )
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.sqlite.hashing import TwoCoreSha256
+from loopx_sqlite.sqlite import in_use
+from loopx_sqlite.sqlite.hashing import sha256
 
 FORMAT_VERSION = 2
 BUSY_SECONDS = 5
@@ -55,7 +56,8 @@ def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> ap
         # SQLite would take it for a new database, and delete the WAL beside it.
         raise StoreDamaged(path, [Fault(None, "file_empty", "database")])
     flags = apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE
-    connection = apsw.Connection(os.path.abspath(path), flags, vfs)
+    with in_use.mutex:
+        connection = apsw.Connection(os.path.abspath(path), flags, vfs)
     try:
         configure(connection)
     except BaseException as error:
@@ -75,7 +77,7 @@ def configure(connection: apsw.Connection) -> None:
     connection.config(apsw.SQLITE_DBCONFIG_ENABLE_VIEW, 0)
     # Otherwise SQLite plans a query again, for 2 ms, whenever a parameter is bound to 0 or 1.
     connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
-    connection.create_scalar_function("sha256", TwoCoreSha256(), -1)
+    connection.create_scalar_function("sha256", sha256, -1, deterministic=True)
     connection.execute(SQLITE["connect"], prepare_flags=_KEPT).fetchall()
 
 
@@ -95,7 +97,7 @@ class Transaction:
         return rows[0] if rows else None
 
     def faults(self, name: str, /, **parameters: Any) -> list[Fault]:
-        return [Fault(*row) for row in self.rows(name, **parameters)]
+        return [Fault(*row[:3]) for row in self.rows(name, **parameters)]
 
     def commit(self) -> None:
         try:
@@ -141,6 +143,7 @@ class Database:
         self._admit = admit or require_format
         self._turn = RLock()
         self._open: Transaction | None = None
+        self._in_use: in_use.InUse | None = None
         self._stamp = (0, 0, 0)
         self._wal_inode = 0
         self._in_wal_mode = False
@@ -182,20 +185,32 @@ class Database:
     def close(self, *, checkpoint: bool = True) -> None:
         """Without `checkpoint`, a WAL that holds commits is left as it is, and so is the file."""
         with self._turn:
-            tx, self._open = self._open, None
-            if tx is None:
-                return
-            with suppress(apsw.Error, OSError):
-                inode, size = _wal(self.path)
-                is_ours = self._wal_inode in (0, inode)
-                if size and not (checkpoint and is_ours):
-                    tx.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-                elif not is_ours and _stamp(self.path)[0] == self._stamp[0]:
-                    # The WAL was deleted, and our descriptor is the only way to its commits.
-                    tx.connection.pragma("wal_checkpoint", "passive")
-            # Closing checkpoints the WAL. If that fails, the commits are still safe in it.
-            with suppress(apsw.Error, OSError):
-                tx.connection.close(True)
+            tx, locks, self._open, self._in_use = self._open, self._in_use, None, None
+            if tx and locks:
+                # If the checkpoint fails, the commits are still safe in the WAL.
+                with suppress(apsw.Error, OSError):
+                    self._leave_wal(tx.connection, locks, checkpoint=checkpoint)
+                with suppress(apsw.Error, OSError):
+                    tx.connection.close(True)
+            if locks:
+                locks.release()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _leave_wal(
+        self, connection: apsw.Connection, locks: in_use.InUse, *, checkpoint: bool
+    ) -> None:
+        inode, size = _wal(self.path)
+        is_ours = self._wal_inode in (0, inode)
+        if size and not (checkpoint and is_ours):
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        elif not is_ours and _stamp(self.path)[0] == self._stamp[0]:
+            # The WAL was deleted, and our descriptor is the only way to its commits.
+            connection.pragma("wal_checkpoint", "passive")
+        elif size and locks.must_checkpoint():
+            connection.set_busy_timeout(0)  # Whoever has just arrived will do it instead.
+            connection.pragma("wal_checkpoint", "truncate")
 
     def _connected(self) -> Transaction:
         # SQLite notices only what is done through SQLite. From cached pages, or into a WAL that
@@ -207,7 +222,12 @@ class Database:
         ):
             self.close()
             self._stamp, self._wal_inode, self._in_wal_mode = _stamp(self.path), 0, False
-            self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
+            self._in_use = in_use.InUse(self.path, BUSY_SECONDS)
+            try:
+                self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
+            except BaseException:
+                self.close()
+                raise
         return self._open
 
     def _use_wal(self, tx: Transaction) -> None:
@@ -215,6 +235,7 @@ class Database:
             if tx.connection.pragma("journal_mode") != "wal":
                 self._admit(tx)
                 enable_wal(tx.connection, self.path)
+                self._stamp = (0, 0, 0)  # The next call opens it again, with the locks of WAL mode.
             self._in_wal_mode = True
 
 
@@ -271,6 +292,12 @@ def translate(error: Exception, path: str, *, write: bool = False) -> Error:
             code,
             f"another connection kept {path} locked for the whole wait of {BUSY_SECONDS} s. "
             "Nothing was written. Try again.",
+        )
+    if isinstance(error, apsw.NoMemError):
+        return StoreUnavailable(
+            code,
+            f"SQLite ran out of memory on {path}. Nothing was written. "
+            "Give the process more (see `ulimit -v`), then try again.",
         )
     if isinstance(error, apsw.ProtocolError) or getattr(error, "extendedresult", None) in (
         apsw.SQLITE_IOERR_SHMOPEN,

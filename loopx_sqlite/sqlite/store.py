@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from hashlib import sha256
 from typing import Any, TypeVar
 
 from loopx_sqlite.contract import canonical, deltas
@@ -25,14 +24,11 @@ from loopx_sqlite.contract.store import (
 )
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.connection import Database, Transaction
+from loopx_sqlite.sqlite.paths import store_path as store_path
 from loopx_sqlite.sqlite.proved import Proved
 
 _T = TypeVar("_T")
 _LAST_CURSOR = 2**63 - 1
-
-
-def store_path(directory: str, goal_id: str) -> str:
-    return os.path.join(directory, f"authority-{sha256(goal_id.encode()).hexdigest()}.sqlite")
 
 
 class SqliteStore:

@@ -36,7 +36,7 @@ def statements_of(specimen, call):
     del seen[:]
     with closing(store):
         call(store)
-    return [(sql, inside) for sql, inside in seen if "journal_mode" not in sql]
+        return [(sql, inside) for sql, inside in seen if "journal_mode" not in sql]
 
 
 def new_request(head):
@@ -109,7 +109,7 @@ def work_of(path, call, monkeypatch):
         counts["steps"] += 1
         return False
 
-    monkeypatch.setattr(connection, "TwoCoreSha256", lambda: digest)
+    monkeypatch.setattr(connection, "sha256", digest)
     with (
         hooked(lambda opened: opened.set_progress_handler(step, 1)),
         closing(testing.open_store(path)) as store,

@@ -1,0 +1,112 @@
+"""A second SQLite in the process does our store no harm, and our descriptors do others none."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import apsw
+import pytest
+
+from loopx_sqlite import testing
+from loopx_sqlite.contract.store import Commit
+from tests.support.goals import Project
+
+# In a process of its own, since without the locks it ends in SIGBUS.
+BESIDE_SQLITE3 = """
+import sqlite3, sys, threading
+from contextlib import closing, suppress
+from loopx_sqlite import Goal
+
+registry, goal_id, path, reopen = sys.argv[1:]
+done, reads = threading.Event(), []
+
+def read():
+    while not done.is_set():
+        with closing(sqlite3.connect(path)) as other, suppress(sqlite3.Error):
+            reads.append(other.execute("SELECT cursor FROM head").fetchall())
+
+threading.Thread(target=read, daemon=True).start()
+holder = {"owner": "agent-a", "idempotency_key": "execution-a", "ttl_seconds": 600}
+with Goal.open(goal_id, registry) as goal:
+    for version in range(1, 61):
+        goal.renew("todo_work", expected_version=version, **holder)
+        if reopen == "True":
+            goal.close()
+    done.set()
+    print(len(reads), flush=True)
+    sys.stdin.read()
+"""
+IS_LOCKED = """
+import apsw, sys
+try:
+    apsw.Connection(sys.argv[1]).execute("BEGIN IMMEDIATE")
+except apsw.BusyError:
+    sys.exit(7)
+"""
+
+
+def commit(store, name):
+    head = store.head()
+    return store.commit(Commit(expected_revision=head.revision, operation_id=name, projection={}))
+
+
+@pytest.mark.parametrize("reopen", [False, True], ids=["kept open", "opened each time"])
+def test_a_goal_renews_while_a_thread_reads_its_store_with_sqlite3(tmp_path, reopen):
+    with Project(tmp_path, "sqlite", real_time=True) as project:
+        project.acquire()
+        project.goal.close()
+        arguments = [project.registry, project.goal.goal_id, project.store_path, reopen]
+        with subprocess.Popen(
+            [sys.executable, "-c", BESIDE_SQLITE3, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as child:
+            reads = child.stdout.readline()
+            assert reads, f"the child ended with {child.wait()}"
+            assert project.goal.inspect("todo_work").lease.version == 61
+        assert child.returncode == 0
+        assert int(reads) > 0
+        assert list(project.goal.authority.store().audit()) == []
+
+
+def test_closing_a_store_leaves_another_connection_its_write_lock(tmp_path):
+    path = testing.build(tmp_path / "store.sqlite", 3)
+    with closing(apsw.Connection(path)) as other:
+        with closing(testing.open_store(path)) as store:
+            store.head()
+            other.execute("BEGIN IMMEDIATE")
+
+        assert subprocess.run([sys.executable, "-c", IS_LOCKED, path], check=False).returncode == 7
+
+
+def test_the_last_store_to_close_leaves_no_wal_and_no_descriptor(tmp_path):
+    path = testing.build(tmp_path / "store.sqlite", 3)
+    with closing(testing.open_store(path)) as first:
+        commit(first, "first")
+        for number in range(20):
+            with closing(testing.open_store(path)) as another:
+                commit(another, f"another-{number}")
+        assert len(open_files(tmp_path)) < 10
+
+    assert os.listdir(tmp_path) == ["store.sqlite"]
+    assert open_files(tmp_path) == []
+
+
+def test_a_shm_that_a_crash_left_out_of_date_hides_no_commit(tmp_path):
+    path, crashed = testing.build(tmp_path / "store.sqlite", 3), tmp_path / "crashed.sqlite"
+    with closing(testing.open_store(path)) as store:
+        commit(store, "earlier")
+        subprocess.run(["cp", f"{path}-shm", f"{crashed}-shm"], check=True)
+        last = commit(store, "last")
+        for suffix in ("", "-wal"):
+            subprocess.run(["cp", f"{path}{suffix}", f"{crashed}{suffix}"], check=True)
+
+    with closing(testing.open_store(crashed)) as store:
+        assert store.head().revision == last.revision
+
+
+def open_files(directory):
+    targets = map(os.path.realpath, Path("/proc/self/fd").iterdir())
+    return [target for target in targets if target.startswith(os.path.realpath(directory))]

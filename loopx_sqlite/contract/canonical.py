@@ -43,9 +43,6 @@ def encode_unchecked(value: Any) -> bytes:
     return json_library.dumps(value)
 
 
-spell_quickly = encode_unchecked
-
-
 def digest(value: Any) -> str:
     return sha256(encode(value)).hexdigest()
 

@@ -13,7 +13,7 @@ import pytest
 
 from loopx_sqlite import Error, Goal, OutcomeUnknown
 from loopx_sqlite.postgresql import connection
-from loopx_sqlite.promoted import receipts
+from loopx_sqlite.promoted import backend
 from tests.dba.replace.support import follow_advice, history, ok, refused
 from tests.support import cli
 from tests.support.goals import GOAL_ID, refusal
@@ -194,8 +194,7 @@ def test_32_hosts_renew_on_one_goal_and_none_loses_a_race(join, monkeypatch):
     hosts = [join(todos=todos), *(join() for _ in todos[1:])]
     for one in hosts:
         one.goal.close()
-    execute = receipts.execute
-    monkeypatch.setattr(receipts, "execute", lambda *call: execute(*call, retry_seconds=0))
+    monkeypatch.setattr(backend, "RETRY_SECONDS", 0)
 
     def renew(one, todo_id):
         one.acquire(todo_id)

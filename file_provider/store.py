@@ -1,6 +1,7 @@
 """One Goal's history in one JSON document, replaced whole under LoopX's lock."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -16,7 +17,7 @@ from loopx_sqlite.contract.errors import (
     StoreUnavailable,
     StoreUnsupported,
 )
-from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.lock import FileLock, require_still_held
 from loopx_sqlite.contract.store import (
     Applied,
     Commit,
@@ -27,12 +28,14 @@ from loopx_sqlite.contract.store import (
     check_scan,
     invalid_commit,
     is_store_identity,
+    new_identity,
     scan_out_of_range,
 )
 
 LOCK_WAIT_SECONDS = 5.0
 
 _DOCUMENT_PREFIX = "authority-store-"
+_STAGED = re.compile(r"\.tmp-.*|\.\d+(\.\w+){1,2}\.tmp")  # By LoopX, or by us.
 
 
 def store_path(directory: str, goal_id: str) -> str:
@@ -78,7 +81,8 @@ class FileStore:
         return time.time()
 
     def writing(self) -> AbstractContextManager[None]:
-        return nullcontext()
+        # Taking the lock makes the directory, which a refusal must not leave behind.
+        return self._locked() if self._goal_id and os.path.exists(self.path) else nullcontext()
 
     def identity(self) -> str | None:
         journal = self._read()
@@ -104,7 +108,7 @@ class FileStore:
             raise _missing(self.path)
         if absent and request.expected_revision is not None:
             return Conflict("provider_revision_mismatch", None, None)
-        with self._lock:
+        with self._locked():
             journal = self._read_or_create()
             current = journal.revision(journal.cursor) if journal.cursor else None
             # Replay outranks CAS: a retry's basis is stale because its first attempt landed.
@@ -155,7 +159,7 @@ class FileStore:
 
     def fill(self, history: Iterable[Commit]) -> None:
         self.create()
-        with self._lock:
+        with self._locked():
             journal = self._read_or_create()
             if journal.cursor:
                 raise invalid_commit(f"{self.path} has commits, and only an empty store fills")
@@ -180,6 +184,9 @@ class FileStore:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _locked(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._lock.is_held_by_this_thread() else self._lock
 
     def _read(self) -> Journal | None:
         """The store as it is now, proved; None if there is none."""
@@ -240,7 +247,7 @@ class FileStore:
         with FileLock(self._identity_path, LOCK_WAIT_SECONDS, "store_identity_lock_timeout"):
             if existing := self.identity():
                 return existing
-            identity = self._expected_identity or f"file:{os.urandom(16).hex()}"
+            identity = self._expected_identity or new_identity("file")
             self._check_identity(identity, "the request")
             try:
                 for name in os.listdir(self._directory):
@@ -257,16 +264,20 @@ class FileStore:
 
     def _replace(self, journal: Journal) -> None:
         try:
+            require_still_held()  # Otherwise what looks left over may be the new holder's.
             self._sweep()
             staged = files.stage(self.path, journal.text)
         except OSError as error:
             raise _cannot_write(self.path, error) from error
         try:
+            require_still_held()
             os.replace(staged, self.path)
-        except OSError as error:
+        except BaseException as error:
             with suppress(OSError):
                 os.unlink(staged)
-            raise self._outcome_unknown(error) from error
+            if isinstance(error, OSError):
+                raise self._outcome_unknown(error) from error
+            raise
         self._proved = journal
         self._sync_rename(journal)
 
@@ -274,8 +285,7 @@ class FileStore:
         """Only the holder of the lock stages a document, so any other is left from a crash."""
         name = os.path.basename(self.path)
         for sibling in os.listdir(self._directory):
-            rest = sibling.removeprefix(name)
-            if rest != sibling and ".tmp" in rest and not rest.startswith(".ts-effect."):
+            if sibling.startswith(name) and _STAGED.fullmatch(sibling, len(name)):
                 files.discard(os.path.join(self._directory, sibling))
 
     def _sync_rename(self, journal: Journal) -> None:

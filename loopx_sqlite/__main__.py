@@ -6,6 +6,8 @@ import sys
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        sys.exit("loopx-sqlite needs POSIX file locks, which Windows lacks. Run it in WSL 2.")
     if sys.getfilesystemencoding() == "ascii":  # It would garble arguments and paths in UTF-8.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Most of a short command is Python starting and stopping. Imports make no garbage worth

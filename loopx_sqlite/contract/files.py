@@ -1,12 +1,25 @@
-"""Small files that survive a crash: whole or absent, private, and on disk before we go on."""
+"""Small files that survive a crash: whole or absent, and on disk before we go on."""
 
+import errno
 import os
-from _thread import get_ident
+import sys
+import time
 from contextlib import suppress
+
+from loopx_sqlite.contract.errors import StoreUnavailable
+
+if sys.platform == "win32":
+    raise ImportError("loopx-sqlite needs POSIX file locks, which Windows lacks. Run it in WSL 2.")
+
+import fcntl
+
+from loopx_sqlite.contract import processes
+from loopx_sqlite.contract.access import Access
 
 _TEMPORARY = ".tmp"
 _SMALL_FILE_BYTES = 16384
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_ABANDONED_SECONDS = 7 * 24 * 3600
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 def read(path: str) -> bytes | None:
@@ -29,15 +42,41 @@ def read(path: str) -> bytes | None:
         os.close(descriptor)
 
 
-def make_directory(path: str) -> None:
-    """Create `path` and its parents, each private and each recorded on disk in its parent."""
+def make_directory(path: str, *, sync: bool = True) -> None:
+    """Create `path` and its parents, each recorded on disk in its own parent."""
     if os.path.isdir(path):
         return
-    parent = os.path.dirname(os.path.abspath(path))
+    path = os.path.abspath(path)
+    parent = os.path.dirname(path)
     make_directory(parent)
-    with suppress(FileExistsError):
-        os.mkdir(path, 0o700)
-    sync_directory(parent)
+    access = Access.for_new_directory(parent)
+    if access.is_for_us_alone:
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+    else:
+        _make_directory_for_others(path, access)
+    if sync:
+        sync_directory(parent)
+
+
+def _make_directory_for_others(path: str, access: Access) -> None:
+    """Aside, so that no other user ever finds it shut, even if we are killed half-way."""
+    staged = temporary_name(path)
+    os.mkdir(staged, 0o700)
+    try:
+        descriptor = os.open(staged, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            access.give_to(descriptor)
+        finally:
+            os.close(descriptor)
+        if not os.path.lexists(path):
+            os.rename(staged, path)
+    except OSError:
+        if not os.path.isdir(path):  # Otherwise another process made it first.
+            raise
+    finally:
+        with suppress(FileNotFoundError):
+            os.rmdir(staged)
 
 
 def sync_directory(path: str) -> None:
@@ -47,31 +86,41 @@ def sync_directory(path: str) -> None:
 def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 
 
+def sync_descriptor(descriptor: int) -> None:
+    """Use this, never `os.fsync`, which on macOS stops at the drive's cache."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:  # Network drives have only the plain one.
+                raise
+    os.fsync(descriptor)
+
+
 def temporary_name(path: str) -> str:
-    """A sibling of `path` that only this thread uses and that `sweep` can trace to its process."""
-    return f"{path}.{os.getpid()}.{get_ident():x}{_TEMPORARY}"
+    """A new name beside `path`, which `sweep` can trace to this process."""
+    return f"{path}.{os.getpid()}.{processes.pid_namespace()}.{os.urandom(4).hex()}{_TEMPORARY}"
 
 
-def stage(path: str, *parts: bytes, mode: int = 0o600, sync: bool = True) -> str:
-    """Write a temporary sibling of `path`, and return its name. A failure leaves nothing."""
-    staged = temporary_name(path)
+def stage(path: str, *parts: bytes, like: str | None = None, sync: bool = True) -> str:
+    """Write a temporary sibling of `path`, and return its name. A failure leaves nothing.
+
+    It gets the owner, group and mode that suit `path`, or `like` if it is to replace that.
+    """
+    staged, access = temporary_name(path), Access.of(like or path)
+    descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        descriptor = os.open(staged, _CREATE, mode)
-    except FileExistsError:
-        os.unlink(staged)  # Truncating instead could empty a file that a crash left linked to it.
-        descriptor = os.open(staged, _CREATE, mode)
-    try:
+        access.give_to(descriptor)
         for part in parts:
-            rest = memoryview(part)
-            while rest:
-                rest = rest[os.write(descriptor, rest) :]
+            write_all(descriptor, part)
         if sync:
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
     except BaseException:
         discard(staged)
         raise
@@ -80,11 +129,17 @@ def stage(path: str, *parts: bytes, mode: int = 0o600, sync: bool = True) -> str
     return staged
 
 
-def replace(path: str, data: bytes, mode: int = 0o600) -> None:
-    """Put `data` at `path`, durably, whatever was there."""
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def replace(path: str, data: bytes, mode: int | None = None) -> None:
+    """Put `data` at `path`, durably, whatever was there. Its owner, group and mode stay."""
     make_directory(os.path.dirname(path) or ".")
     sweep(path)
-    staged = stage(path, data, mode=mode)
+    staged = stage(path, data)
     try:
         os.replace(staged, path)
     except BaseException:
@@ -93,20 +148,58 @@ def replace(path: str, data: bytes, mode: int = 0o600) -> None:
     sync_directory(os.path.dirname(path))
 
 
+def create(path: str, data: bytes = b"", *, like: str | None = None) -> bool:
+    """Make a file that need not survive a crash, unless it exists. Returns whether we made it.
+
+    Unlike with `O_CREAT`, it appears with its content and already open to its other users.
+    """
+    make_directory(os.path.dirname(path) or ".")
+    sweep(path)
+    staged = stage(path, data, like=like, sync=False)
+    try:
+        link(staged, path)
+    except FileExistsError:
+        return False
+    finally:
+        discard(staged)
+    return True
+
+
+def open_or_create(path: str, flags: int) -> int:
+    """A descriptor of a file that is changed in place. Root must not be led on by a symlink."""
+    try:
+        return os.open(path, flags | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        create(path)
+        return os.open(path, flags | os.O_NOFOLLOW)
+
+
 def publish(staged: str, path: str) -> None:
     """Move a synced file to `path`, durably. Raises `FileExistsError` rather than overwrite."""
     try:
-        os.link(staged, path)
+        link(staged, path)
     finally:
         discard(staged)
     sync_directory(os.path.dirname(path))
 
 
+def link(existing: str, path: str) -> None:
+    """Give a file that we may write a second name. Raises `FileExistsError` if that is taken."""
+    try:
+        os.link(existing, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, *_UNSUPPORTED):
+            raise
+        raise StoreUnavailable(
+            "provider_write_unavailable",
+            f"cannot create {path}: its file system has no hard links, as with FAT, exFAT and some "
+            "shared folders. Nothing was written. Use a directory on another file system.",
+        ) from error
+
+
 def discard(path: str) -> None:
-    try:  # noqa: SIM105 - on the renewal path, where `suppress` costs more than the call
+    with suppress(FileNotFoundError):
         os.unlink(path)
-    except FileNotFoundError:
-        pass
 
 
 def sweep(path: str) -> None:
@@ -114,28 +207,15 @@ def sweep(path: str) -> None:
     directory, name = os.path.split(path)
     for sibling in os.listdir(directory or "."):
         if sibling.startswith(f"{name}.") and _TEMPORARY in sibling:
-            pid = sibling[len(name) + 1 :].partition(".")[0]
-            if pid.isascii() and pid.isdigit() and not process_exists(int(pid)):
-                discard(os.path.join(directory, sibling))
+            staged = os.path.join(directory, sibling)
+            with suppress(OSError):
+                if _is_abandoned(staged, *sibling[len(name) + 1 :].split(".")[:2]):
+                    os.unlink(staged)
 
 
-def process_exists(pid: int) -> bool:
-    if pid <= 0:
+def _is_abandoned(staged: str, pid: str, namespace: str = "") -> bool:
+    if not (pid.isascii() and pid.isdigit()):
         return False
-    try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, OverflowError):
-        return False
-    except PermissionError:
-        pass
-    return not _has_exited(pid)
-
-
-def _has_exited(pid: int) -> bool:
-    """A killed process answers signals until its parent reaps it. Only Linux tells us so."""
-    try:
-        status = read(f"/proc/{pid}/status") or b""
-    except OSError:
-        return False
-    # The first thread of a process shows as a zombie while its other threads still run.
-    return b"\nState:\tZ" in status and b"\nThreads:\t1\n" in status
+    if namespace == processes.pid_namespace():
+        return not processes.exists(int(pid))
+    return time.time() - os.lstat(staged).st_ctime > _ABANDONED_SECONDS  # Its pid says nothing.

@@ -1,4 +1,4 @@
-"""The witness: a note, kept outside the store, of the newest commit that we wrote.
+"""The witness: a note, kept outside the store, of the newest commit that a writer of ours saw.
 
 An older copy of a store passes every proof, yet revives leases that were released. The witness
 is advanced after a durable commit and read before a snapshot is opened, so it may lag but never
@@ -7,12 +7,18 @@ leads. It grants nothing, so one that is absent or torn is ignored.
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.advice import restore_command
-from loopx_sqlite.contract.errors import Error, Fault, StoreRolledBack
+from loopx_sqlite.contract.errors import (
+    Error,
+    Fault,
+    OutcomeUnknown,
+    StoreRolledBack,
+    StoreUnavailable,
+)
 from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Head, Page, Store
 from loopx_sqlite.goals.layout import Layout
 
@@ -33,11 +39,7 @@ def read(path: str) -> tuple[int, str] | None:
 def write(path: str, cursor: int, fingerprint: str) -> None:
     """In place and unsynced, since losing it only makes it lag. Hold the maintenance lock."""
     note = f"{cursor} {fingerprint}".encode()
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-    except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    descriptor = files.open_or_create(path, os.O_WRONLY)
     try:
         os.write(descriptor, b"%b %b\n" % (note, _checksum(note)))
     finally:
@@ -48,7 +50,7 @@ def all_of(layout: Layout) -> list[str]:
     """The Goal's witness files. Any one of them shows that it has had a store."""
     directory, prefix = os.path.split(layout.witness(""))
     found = os.listdir(directory) if os.path.isdir(directory) else ()
-    return [f"{directory}/{name}" for name in found if name.startswith(prefix)]
+    return [f"{directory}/{name}" for name in found if name.startswith(prefix) and "." not in name]
 
 
 class WitnessedStore:
@@ -58,6 +60,7 @@ class WitnessedStore:
         self.raw = raw
         self.witness_path = path
         self._checked: Head | None = None
+        self._unwitnessed_cursor = 0
 
     def head(self) -> Head | None:
         witnessed = read(self.witness_path)
@@ -65,6 +68,8 @@ class WitnessedStore:
         if witnessed:
             self._check(head, *witnessed)
         self._checked = head
+        if head and (witnessed is None or witnessed[0] < head.cursor):
+            self._unwitnessed_cursor = head.cursor
         return head
 
     def commit(self, request: Commit) -> Applied | Conflict:
@@ -75,7 +80,8 @@ class WitnessedStore:
         outcome = self.raw.commit(request)
         # A replay is `Applied` too, and must not move the witness back.
         if isinstance(outcome, Applied) and (checked is None or outcome.cursor > checked.cursor):
-            with suppress(OSError):
+            self._unwitnessed_cursor = 0
+            with suppress(OSError, Error):
                 write(self.witness_path, outcome.cursor, outcome.fingerprint)
         return outcome
 
@@ -112,8 +118,26 @@ class WitnessedStore:
     def now(self) -> float:
         return self.raw.now()
 
-    def writing(self) -> AbstractContextManager[None]:
-        return self.raw.writing()
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the maintenance lock. A head that is read inside is witnessed, whoever wrote it.
+
+        A refusal rests on that head as much as a commit does, so it must not vanish unseen.
+        """
+        self._unwitnessed_cursor = 0
+        try:
+            with self.raw.writing():
+                yield
+        except (StoreUnavailable, OutcomeUnknown):
+            self._unwitnessed_cursor = 0  # Asking the store again would only wait again.
+            raise
+        finally:
+            if cursor := self._unwitnessed_cursor:
+                with suppress(Error):
+                    # Its writer may have died before syncing it. A receipt is always on disk.
+                    newest = self.raw.log(cursor + 1, 1)
+                    if newest and self.raw.receipt(newest[0].operation_id):
+                        self.acknowledge(cursor)
 
     def identity(self) -> str | None:
         return self.raw.identity()

@@ -8,7 +8,9 @@ import apsw
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.contract.queries import SQLITE
+from loopx_sqlite.contract.store import new_identity
 from loopx_sqlite.sqlite.connection import enable_wal, translate
+from loopx_sqlite.sqlite.paths import SIDE_FILES
 
 
 def create_store(path: str, goal_id: str, identity: str | None = None) -> None:
@@ -24,11 +26,11 @@ def create_store(path: str, goal_id: str, identity: str | None = None) -> None:
         files.sweep(path)
         staged = files.stage(path, sync=False)
         try:
-            _write_schema(staged, goal_id, identity or f"sqlite:{os.urandom(16).hex()}")
+            _write_schema(staged, goal_id, identity or new_identity("sqlite"))
             with suppress(FileExistsError):  # Another process made it first.
                 files.publish(staged, path)
         finally:
-            for suffix in ("", "-journal", "-wal", "-shm"):
+            for suffix in ("", *SIDE_FILES):
                 files.discard(staged + suffix)
     except (apsw.Error, OSError) as error:
         raise translate(error, path, write=True) from error

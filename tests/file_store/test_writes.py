@@ -3,13 +3,15 @@
 import errno
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from file_provider import store as file
+from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import Busy, OutcomeUnknown, StoreUnavailable
-from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.lock import SUFFIX, FileLock
 from tests.support.stores import append, grow, only, request
 
 pytestmark = only("file")
@@ -98,6 +100,7 @@ def test_a_commit_sweeps_what_loopx_left_of_this_document_and_nothing_else(site)
     store = grow(site.open(), 1)
     leftover = Path(f"{store.path}.tmp-1-6f1c2a34-0000-4000-8000-123456789abc")
     kept = [Path(f"{store.path}.bak"), Path(f"{site.open('other-goal').path}.tmp-1-a")]
+    kept.append(Path(files.temporary_name(f"{store.path}.bak")))
     for path in leftover, *kept:
         path.write_text("{")
 
@@ -113,8 +116,34 @@ def test_a_live_holder_of_the_lock_stops_commits_but_not_reads(site, monkeypatch
     monkeypatch.setattr(file, "LOCK_WAIT_SECONDS", 0.02)
     store = grow(site.open(), 1)
 
-    with FileLock(store.path, 1):
+    with FileLock(store.path, 1), ThreadPoolExecutor() as pool:
         before = site.durable()
         with pytest.raises(Busy, match=f"provider_lock_timeout: process {os.getpid()}"):
-            store.commit(request(2, store.head().revision))
+            pool.submit(store.commit, request(2, store.head().revision)).result()
         assert site.durable() == before
+
+
+def test_a_writer_whose_lock_was_taken_away_does_not_replace_the_document(site, monkeypatch):
+    store = grow(site.open(), 1)
+    lock_file, theirs = Path(store.path + SUFFIX), '{"pid":1,"token":"theirs"}'
+
+    def evict():
+        lock_file.unlink()
+        lock_file.write_text(theirs)
+
+    before = site.durable()
+    interrupt(monkeypatch, "sync", evict)
+    with pytest.raises(Busy, match="lock_lost"):
+        store.commit(request(2, store.head().revision))
+
+    assert site.durable() == before | {lock_file.name: theirs.encode()}
+
+
+def test_other_writers_wait_for_the_whole_of_a_writing_scope(site, monkeypatch):
+    monkeypatch.setattr(file, "LOCK_WAIT_SECONDS", 0.02)
+    store = grow(site.open(), 1)
+
+    with store.writing(), ThreadPoolExecutor() as pool:
+        basis = store.head().revision
+        assert isinstance(pool.submit(site.open().commit, request(3, basis)).exception(), Busy)
+        assert store.commit(request(2, basis)).cursor == 2

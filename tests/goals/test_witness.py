@@ -94,3 +94,20 @@ def test_a_commit_is_witnessed_once_its_receipt_has_been_reported(any_project):
     witness_of(project).write_bytes(before)  # As if the writer had died just after its commit.
     assert project.renew(1).status == "replayed"
     assert witness_of(project).read_bytes() == after
+
+
+def test_another_writers_commit_is_witnessed_once_a_refusal_has_rested_on_it(any_project):
+    project = any_project
+    project.goal.close()
+    shutil.copytree(project.root / "authority", project.directory / "copy")
+    before = witness_of(project).read_bytes()
+    project.acquire()
+    witness_of(project).write_bytes(before)  # As LoopX leaves it.
+    with project.refuses("todo_lease_conflict"):
+        project.acquire(owner="agent-b")
+    project.goal.close()
+    shutil.rmtree(project.root / "authority")
+    shutil.copytree(project.directory / "copy", project.root / "authority")
+
+    with project.refuses("store_rolled_back"):
+        project.acquire(owner="agent-b")

@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from io import StringIO
 from threading import Thread
 from typing import Any
@@ -86,6 +86,11 @@ class _RunCommand(Command):
     type=float,
     help="The time between TERM and KILL.  [default: 5, or a sixth of a shorter TTL]",
 )
+@click.option(
+    "--leave-detached",
+    is_flag=True,
+    help="Stop only the command's process group, so that a daemon that it starts lives on.",
+)
 @format_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run_command(
@@ -93,14 +98,15 @@ def run_command(
     todo_id: str,
     ttl_seconds: int,
     grace_seconds: float | None,
+    leave_detached: bool,
     command: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Run a command while holding a Todo's lease.
 
     The lease is renewed while the command runs and released when it ends. If it cannot be kept,
-    the command's process group is stopped before it expires. Exits as the command does, or with
-    75 if the lease was not obtained or was lost.
+    the command and its descendants are stopped before it expires. Exits as the command does, or
+    with 75 if the lease was not obtained or was lost.
 
     The command gets LOOPX_GOAL_ID, LOOPX_TODO_ID, LOOPX_LEASE_OWNER, LOOPX_LEASE_KEY,
     LOOPX_LEASE_EPOCH (its fencing token), LOOPX_REGISTRY and LOOPX_SQLITE_RUNTIME_ROOT.
@@ -110,7 +116,8 @@ def run_command(
       loopx-sqlite task-lease run --goal-id example-goal --todo-id todo_work \\
         --owner agent-a --wait 60 -- make test
     """
-    from loopx_sqlite.supervision.supervisor import supervise
+    from loopx_sqlite.supervision.guardian import Job
+    from loopx_sqlite.supervision.supervisor import Supervisor
 
     grace_seconds, margin_seconds = _stop_times(checked_ttl(ttl_seconds), grace_seconds)
     goal = open_goal(goal_id)
@@ -124,8 +131,10 @@ def run_command(
         "LOOPX_LEASE_OWNER": hold.owner,
         "LOOPX_LEASE_KEY": hold.idempotency_key,
     }
+    job = Job(command, grace_seconds=grace_seconds, leave_detached=leave_detached)
     try:
-        status, from_keyboard = supervise(hold, command, environment, grace_seconds, _warn)
+        with closing(Supervisor(goal, job, warn=_warn)) as supervisor:
+            status, from_keyboard = supervisor.run(hold, environment)
     finally:
         # Closing waits for a stalled request, and the exit must not.
         closer = Thread(target=goal.close, daemon=True)

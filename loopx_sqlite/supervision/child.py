@@ -5,29 +5,34 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import NoReturn
+
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+_LIFELINE_DESCRIPTOR = 100  # Clear of the numbers that a script uses.
 
 
 class Child:
-    """The leader of a new process group. Make it before any thread starts, because it forks.
+    """The leader of a new process group. It forks, so no other thread may be running.
 
-    `returncode` is negative if a signal ended it.
+    It and its descendants inherit one end of a pipe, the lifeline. The caller keeps the other.
     """
 
-    def __init__(self, command: Sequence[str]) -> None:
-        self.returncode: int | None = None
+    def __init__(self, command: Sequence[str], *, signal_mask: Iterable[int]) -> None:
         gate, self._gate = os.pipe()
         lifeline, self._lifeline = os.pipe()
-        self.pid = os.fork()
-        if self.pid == 0:
-            status = 126
-            try:
-                os.close(self._gate)
-                os.close(self._lifeline)
-                status = _become(command, gate, lifeline)
-            finally:
-                os._exit(status)
+
+        def in_child() -> NoReturn:
+            self.close()
+            os.setpgid(0, 0)
+            _inherit_lifeline(lifeline)
+            signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
+            with open(gate, "rb") as file:
+                environment = os.environ | json.loads(file.readline())
+            _execute(command, environment)
+
+        self.pid = fork(in_child)
         os.close(gate)
         os.close(lifeline)
         with suppress(ProcessLookupError):
@@ -37,27 +42,32 @@ class Child:
         with suppress(BrokenPipeError):
             os.write(self._gate, json.dumps(environment).encode() + b"\n")
 
-    def poll(self) -> int | None:
-        """Collect `returncode`. Returns the signal that has stopped the process, if one has."""
-        if self.returncode is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
-            if pid and os.WIFSTOPPED(status):
-                return os.WSTOPSIG(status)
-            if pid:
-                self.returncode = os.waitstatus_to_exitcode(status)
-        return None
+    def is_lifeline_held(self) -> bool:
+        """If so, a descendant lives. The only sign of a detached one on systems but Linux."""
+        try:
+            os.write(self._lifeline, b"\0")
+        except BrokenPipeError:
+            return False
+        return True
 
     def close(self) -> None:
         os.close(self._gate)
         os.close(self._lifeline)
 
 
-def _become(command: Sequence[str], gate: int, lifeline: int) -> int:
-    """Returns, with the status that a shell would give, only if the command cannot start."""
-    os.setpgid(0, 0)
-    _die_when_cut(lifeline)
-    with open(gate, "rb") as file:
-        environment = os.environ | json.loads(file.readline())
+def fork(work: Callable[[], object]) -> int:
+    """Call `work` in a new process, which then exits with 0, or with 1 if `work` raised."""
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _execute(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """If the command cannot start, exits with the status that a shell would give."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; programs do not.
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -65,18 +75,15 @@ def _become(command: Sequence[str], gate: int, lifeline: int) -> int:
     except (OSError, ValueError) as error:
         missing = isinstance(error, FileNotFoundError | ValueError)
         reason = error.strerror if isinstance(error, OSError) else "It has no name"
-        print(f"loopx-sqlite: cannot run {command[0]!r}: {reason}.", file=sys.stderr, flush=True)
-        return 127 if missing else 126
-
-
-def _die_when_cut(lifeline: int) -> None:
-    """Have Linux kill the group once the supervisor and the guardian are both gone.
-
-    They hold the pipe's other end, and its closing raises the signal that we choose.
-    """
-    if sys.platform == "linux":
         with suppress(OSError):
+            os.write(2, os.fsencode(f"loopx-sqlite: cannot run {command[0]!r}: {reason}.\n"))
+        os._exit(_NOT_FOUND if missing else _CANNOT_RUN)
+
+
+def _inherit_lifeline(lifeline: int) -> None:
+    with suppress(OSError):
+        fcntl.fcntl(lifeline, fcntl.F_DUPFD, _LIFELINE_DESCRIPTOR)
+        if sys.platform == "linux":  # Have the kernel kill the group when the other end closes.
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-            fcntl.fcntl(lifeline, fcntl.F_DUPFD, 100)  # Inherited, clear of a script's own numbers.

@@ -1,123 +1,152 @@
-"""A process in a session of its own that stops a command's group when its supervisor cannot.
+"""The two processes that stand between the supervisor and its command.
 
-It knows the deadline and needs nothing more from anybody, so it acts on time though the
-supervisor is stalled, suspended or dead.
+    supervisor -> standby -> guardian -> command
+
+The guardian starts each command and sends it every signal. It knows the deadline, so it stops the
+command on time though the supervisor is stalled, suspended or dead. The standby kills the command
+if the guardian dies. Both adopt orphans and have no other children, so their descendants are
+exactly the command's; the supervisor may have inherited children from whatever ran it.
 """
 
+import ctypes
+import mmap
 import os
-import select
 import signal
-import struct
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import NamedTuple
 
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
-from loopx_sqlite.supervision import process_group
+from loopx_sqlite.supervision import linux, processes
+from loopx_sqlite.supervision.channel import Channel, Kind
+from loopx_sqlite.supervision.child import Child, fork
+from loopx_sqlite.supervision.processes import ProcessGroup, ProcessTree, reap_children
+from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
 
-ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-
-_ORDER = struct.Struct("cdd")  # Short enough for a pipe to carry whole.
-_DEADLINE, _STOP = b"d", b"s"
-_READY, _FIRED = b"r", b"f"
-_TIDY_SECONDS = 10
+_RELEASE_SECONDS = 10
 
 
-class Guardian:
-    """The supervisor's end. Make it before any thread starts, because it forks.
+class Job(NamedTuple):
+    """What to run, and how to stop it."""
 
-    If the supervisor dies, the guardian ends the group and then calls `tidy`, telling it whether
-    a deadline had been set.
-    """
+    command: Sequence[str]
+    grace_seconds: float
+    leave_detached: bool = False
 
-    def __init__(self, group: int, grace_seconds: float, tidy: Callable[[bool], object]) -> None:
-        self._group = group
-        self._grace_seconds = grace_seconds
-        orders, self._orders = os.pipe()
-        self._reports, reports = os.pipe()
-        self._pid = os.fork()
-        if self._pid == 0:
-            try:
-                os.close(self._orders)
-                os.close(self._reports)
-                self._serve(orders, reports, tidy)
-            finally:
-                os._exit(0)
-        os.close(orders)
-        os.close(reports)
-        self._alive = os.read(self._reports, 1) == _READY
-        self._fired = False
-        os.set_blocking(self._orders, False)
-        os.set_blocking(self._reports, False)
+    @property
+    def follows_descendants(self) -> bool:
+        return processes.CAN_FOLLOW_DESCENDANTS and not self.leave_detached
 
-    def guard_until(self, deadline: Deadline) -> None:
-        self._order(_DEADLINE, deadline)
+    def processes(self, group: int | None, reap: Callable[[], bool]) -> ProcessGroup:
+        return (ProcessTree if self.follows_descendants else ProcessGroup)(group, reap)
 
-    def stop(self) -> None:
-        """Have the group asked to end. The guardian does it, so that it is asked only once."""
-        self._order(_STOP, Deadline.after(0))
-        if not (self.is_alive() or self._fired):
-            process_group.ask_to_end(self._group)
+    def kill_time(self, deadline: Deadline | None) -> Deadline:
+        """The grace runs from now or from the deadline, whichever is earlier."""
+        late_seconds = max(-deadline.seconds_left(), 0) if deadline else 0
+        return Deadline.after(self.grace_seconds - late_seconds)
 
-    def has_fired(self) -> bool:
-        """Whether the deadline came first. This is true before the group is signalled."""
-        self._listen()
-        return self._fired
 
-    def is_alive(self) -> bool:
-        self._listen()
-        return self._alive
+def run_standby(job: Job, channel: Channel, release: Callable[..., object]) -> None:
+    """The whole life of the standby. The guardian calls `release` if the supervisor dies."""
+    # Blocked and not ignored, so that the command can be given them back as they were.
+    signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*ENDING_SIGNALS, *FORWARDED_SIGNALS])
+    channel.never_block()
+    current_group = ctypes.c_int.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int)))
+    if job.follows_descendants:
+        linux.adopt_orphans()
+    guardian = _Guardian(job, channel, signal_mask=signal_mask, current_group=current_group)
+    pid = fork(lambda: guardian.serve(release))
+    os.setsid()  # Only now: a command can use the terminal only if its parent shares its session.
+    while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
+        os.kill(pid, signal.SIGCONT)
+    if status != 0:
+        channel.send(Kind.GUARDIAN_DIED)
+        orphans = job.processes(current_group.value or None, reap_children)
+        all_gone = orphans.wait_or_kill(Deadline.after(0))
+        channel.send(Kind.STOPPED, all_gone and (job.follows_descendants or job.leave_detached))
 
-    def dismiss(self) -> None:
-        os.kill(self._pid, signal.SIGKILL)
-        os.waitpid(self._pid, 0)
-        os.close(self._orders)
-        os.close(self._reports)
 
-    def _order(self, kind: bytes, deadline: Deadline) -> None:
-        with suppress(BrokenPipeError, BlockingIOError):
-            os.write(self._orders, _ORDER.pack(kind, *deadline))
+class _Guardian:
+    """`current_group` is in memory that the standby shares, and is 0 between commands."""
 
-    def _listen(self) -> None:
-        with suppress(BlockingIOError):
-            while os.read(self._reports, 1):
-                self._fired = True
-            self._alive = False
+    def __init__(
+        self, job: Job, channel: Channel, *, signal_mask: set[int], current_group: ctypes.c_int
+    ) -> None:
+        self._job = job
+        self._channel = channel
+        self._signal_mask = signal_mask
+        self._current_group = current_group
+        self._lease_to_release: dict[str, str] | None = None
 
-    def _serve(self, orders: int, reports: int, tidy: Callable[[bool], object]) -> None:
-        for number in ENDING_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
-        os.setsid()
-        _report(reports, _READY)
-        deadline = _await_reason_to_stop(orders, reports)
-        process_group.ask_to_end(self._group)
-        ended = process_group.see_out(self._group, kill_time(deadline, self._grace_seconds))
-        while os.read(orders, 4096):  # A supervisor that lives dismisses us before this ends.
-            pass
-        if ended:
+    def serve(self, release: Callable[..., object]) -> None:
+        os.setpgid(0, 0)
+        if self._job.follows_descendants:
+            linux.adopt_orphans()
+        signals = SignalQueue([signal.SIGCHLD])
+        while True:
+            match self._channel.receive(None):
+                case (Kind.PREPARE, _):
+                    self._guard_command(signals)
+                case (Kind.DISMISS, _):
+                    return
+                case (Kind.CLOSED, _):
+                    break
+        if self._lease_to_release:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_TIDY_SECONDS)
-            tidy(deadline is not None)
+            signal.alarm(_RELEASE_SECONDS)
+            release(**self._lease_to_release)
 
+    def _guard_command(self, signals: SignalQueue) -> None:
+        job, self._lease_to_release = self._job, None
+        with closing(Child(job.command, signal_mask=self._signal_mask)) as child:
+            self._current_group.value = child.pid
+            self._channel.send(Kind.PREPARED, child.pid)
+            running = job.processes(child.pid, lambda: self._reap(child))
+            kill_at = self._obey_until_stop(child, running, signals)
+            running.ask_to_end()
+            all_gone = running.wait_or_kill(kill_at)
+            running.reap()
+            if all_gone and not (job.follows_descendants or job.leave_detached):
+                all_gone = not child.is_lifeline_held()
+            self._current_group.value = 0
+        if not all_gone:
+            self._lease_to_release = None
+        self._channel.send(Kind.STOPPED, all_gone)
 
-def kill_time(deadline: Deadline | None, grace_seconds: float) -> Deadline:
-    """The grace runs from now or from the deadline, whichever is earlier."""
-    late_seconds = max(-deadline.seconds_left(), 0) if deadline else 0
-    return Deadline.after(grace_seconds - late_seconds)
+    def _obey_until_stop(
+        self, child: Child, running: ProcessGroup, signals: SignalQueue
+    ) -> Deadline:
+        """Returns the time to kill at, once the command has to be stopped."""
+        deadline = None
+        while True:
+            wait_seconds = TICK_SECONDS if deadline else None
+            order = self._channel.receive(wait_seconds, wake_on=signals.descriptor)
+            signals.take()
+            running.reap()
+            match order:
+                case (Kind.LEASE, lease):
+                    self._lease_to_release = lease
+                case (Kind.DEADLINE, instant):
+                    deadline = Deadline(*instant)
+                case (Kind.START, environment):
+                    child.start(environment)
+                case (Kind.SIGNAL, number):
+                    running.send_to_group(number)
+                case (Kind.ASK_TO_END, number):
+                    running.ask_to_end(number)
+                case (Kind.STOP, instant):
+                    return Deadline(*instant)
+                case (Kind.CLOSED, _):
+                    return self._job.kill_time(deadline)
+                case None if deadline and deadline.has_passed():
+                    self._channel.send(Kind.DEADLINE_PASSED)
+                    return self._job.kill_time(deadline)
 
+    def _reap(self, child: Child) -> bool:
+        def report(pid: int, status: int) -> None:
+            if pid == child.pid and os.WIFSTOPPED(status):
+                self._channel.send(Kind.SUSPENDED, os.WSTOPSIG(status))
+            elif pid == child.pid:
+                self._channel.send(Kind.EXITED, os.waitstatus_to_exitcode(status))
 
-def _await_reason_to_stop(orders: int, reports: int) -> Deadline | None:
-    deadline = None
-    while True:
-        if select.select([orders], [], [], TICK_SECONDS if deadline else None)[0]:
-            order = os.read(orders, _ORDER.size)
-            if not order.startswith(_DEADLINE):
-                return deadline
-            deadline = Deadline(*_ORDER.unpack(order)[1:])
-        elif deadline and deadline.has_passed():
-            _report(reports, _FIRED)
-            return deadline
-
-
-def _report(reports: int, what: bytes) -> None:
-    with suppress(BrokenPipeError):
-        os.write(reports, what)
+        return reap_children(report)

@@ -1,24 +1,24 @@
-"""Runs one command under a `Hold`. It takes over the process's signals, and never reads a store."""
+"""Runs commands, each under a `Hold`. While a command runs, this thread never reads a store."""
 
 import math
 import os
-import select
 import signal
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import NamedTuple
 
+from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
 from loopx_sqlite.holding.hold import NOT_RENEWED, Hold
-from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP
-from loopx_sqlite.supervision import process_group
-from loopx_sqlite.supervision.child import Child
-from loopx_sqlite.supervision.guardian import ENDING_SIGNALS, Guardian, kill_time
+from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP, Tenure
+from loopx_sqlite.supervision.channel import Kind
+from loopx_sqlite.supervision.command import GUARDIAN_LOST, GuardedCommand, Guardian
+from loopx_sqlite.supervision.guardian import Job
+from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
 from loopx_sqlite.supervision.terminal import Terminal
 
-_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
-_LAST_ACT_SECONDS = 1.0
+_WIND_UP_SECONDS = 1.0
 _IDLE_SECONDS = 1.0
 
 
@@ -29,171 +29,161 @@ class Outcome(NamedTuple):
     """Ctrl-C ended the command while it had the terminal, so our own group has not heard of it."""
 
 
-def supervise(
-    hold: Hold,
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    grace_seconds: float,
-    warn: Callable[[str], object],
-) -> Outcome:
-    """Raises an `Error` if the lease was not obtained or was lost. Call it with no other thread.
+class Supervisor:
+    """Takes over the process's signals, for good. Make it before any thread starts."""
 
-    The hold's margin must be longer than `grace_seconds`.
-    """
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    def __init__(self, goal: Client, job: Job, *, warn: Callable[[str], object]) -> None:
+        self.job, self.warn = job, warn
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
-    def release_for_the_dead(was_obtained: bool) -> None:
-        # A key that was given to us may name a lease that we never took up.
-        if was_obtained or hold.tenure.key_is_new:
-            with closing(hold.tenure.goal):
-                hold.tenure.release()
+        def release(*, todo_id: str, owner: str, key: str) -> None:
+            with closing(goal):
+                Tenure(goal, todo_id=todo_id, owner=owner, key=key).release()
 
-    with ExitStack() as stack:
-        child = stack.enter_context(closing(Child(command)))
-        guardian = Guardian(child.pid, grace_seconds, release_for_the_dead)
-        stack.callback(guardian.dismiss)
-        terminal = stack.enter_context(closing(Terminal(child.pid)))
-        return _Supervisor(hold, child, guardian, terminal, grace_seconds, warn).run(environment)
-
-
-class _Inbox:
-    """Signals as a queue, which other threads can wake. One that was ignored stays ignored."""
-
-    def __init__(self) -> None:
-        self._reader, self._writer = os.pipe()
-        os.set_blocking(self._writer, False)
-        signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
-        for number in (*ENDING_SIGNALS, *_PASSED_ON, signal.SIGTSTP, signal.SIGCHLD):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, lambda *_: None)
-        signal.signal(signal.SIGCONT, lambda *_: None)
+        self.guardian = Guardian(job, release)
+        # A signal that was ignored, as under `nohup`, stays ignored.
+        wanted = (*ENDING_SIGNALS, *FORWARDED_SIGNALS)
+        heeded = [number for number in wanted if signal.getsignal(number) is not signal.SIG_IGN]
+        self.signals = SignalQueue([*heeded, signal.SIGCONT])
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 
-    def wake(self) -> None:
-        with suppress(BlockingIOError):
-            os.write(self._writer, b"\0")
+    def run(self, hold: Hold, environment: Mapping[str, str]) -> Outcome:
+        """Run the job once. Raises an `Error` if the lease was not obtained or was lost.
 
-    def take(self, wait_seconds: float) -> bytes:
-        ready = select.select([self._reader], [], [], wait_seconds)[0]
-        return os.read(self._reader, 4096) if ready else b""
+        The hold's margin must be longer than the job's grace.
+        """
+        command = GuardedCommand(self.guardian)
+        with closing(Terminal(command.group)) as terminal:
+            return _Run(self, hold=hold, command=command, terminal=terminal).run(environment)
+
+    def close(self) -> None:
+        self.guardian.close()
 
 
-class _Supervisor:
+class _Run:
+    """One command under one lease."""
+
     def __init__(
-        self,
-        hold: Hold,
-        child: Child,
-        guardian: Guardian,
-        terminal: Terminal,
-        grace_seconds: float,
-        warn: Callable[[str], object],
+        self, supervisor: Supervisor, *, hold: Hold, command: GuardedCommand, terminal: Terminal
     ) -> None:
+        self._job, self._signals, self._warn = supervisor.job, supervisor.signals, supervisor.warn
         self._hold = hold
-        self._child = child
-        self._guardian = guardian
+        self._command = command
         self._terminal = terminal
-        self._grace_seconds = grace_seconds
-        self._warn = warn
-        self._inbox = _Inbox()
+        self._started = False
         self._kill_at: Deadline | None = None
-        self._last_act_ends: Deadline | None = None
+        self._wind_up_ends: Deadline | None = None
         self._asked_to_suspend = False
         self._warned_of: str | None = None
 
     def run(self, environment: Mapping[str, str]) -> Outcome:
-        hold, child = self._hold, self._child
-        stopped_for, started = None, False
+        hold, command = self._hold, self._command
         try:
-            hold.start(self._inbox.wake)
-            if interruption := self._await_lease():
+            if interruption := self._wait_for_lease():
                 return Outcome(-interruption)
-            self._guardian.guard_until(hold.deadline)
+            command.tell(Kind.DEADLINE, hold.deadline)
             if not (stopped_for := self._reason_to_stop()):
                 self._terminal.lend()
-                started = True
-                child.start({**environment, "LOOPX_LEASE_EPOCH": str(hold.epoch)})
-                stopped_for = self._await_command()
+                self._started = True
+                command.tell(Kind.START, {**environment, "LOOPX_LEASE_EPOCH": str(hold.epoch)})
+                stopped_for = self._wait_for_exit()
             from_keyboard = self._terminal.is_lent() and not self._kill_at
         finally:
-            loss = self._finish(started)
+            loss = self._stop_and_release()
         if stopped_for:
             raise stopped_for
         if loss and loss.code not in GIVEN_UP:
             raise loss
-        assert child.returncode is not None
-        return Outcome(child.returncode, from_keyboard and child.returncode == -signal.SIGINT)
+        if command.returncode is None:
+            raise self._guardian_lost()
+        return Outcome(command.returncode, from_keyboard and command.returncode == -signal.SIGINT)
 
-    def _await_lease(self) -> int | None:
+    def _wait_for_lease(self) -> int | None:
         """Returns the signal that ended the wait, if one did."""
+        # A key that was given to us may name a lease that we never take up.
+        if self._hold.tenure.key_is_new:
+            self._tell_guardian_of_lease()
+        self._hold.start(self._signals.wake)
         while True:
-            obtained = self._hold.is_obtained()
-            for number in self._inbox.take(0 if obtained else _IDLE_SECONDS):
+            if obtained := self._hold.is_obtained():
+                self._tell_guardian_of_lease()
+            for number in self._wait_for_news(0 if obtained else _IDLE_SECONDS):
                 if number in ENDING_SIGNALS:
                     return number
                 if number == signal.SIGTSTP:
                     self._suspend(os.getpid())
             if obtained:
                 return None
+            if self._command.guardian_died:
+                raise self._guardian_lost()
 
-    def _await_command(self) -> Error | None:
-        """Until the leader ends. Returns the reason if it has to be, or was, stopped."""
-        child, guarded_until = self._child, None
-        while True:
-            if stop_signal := child.poll():
-                self._on_command_stopped(stop_signal)
-            if child.returncode is not None:
-                return self._overdue() if self._guardian.has_fired() else None
+    def _wait_for_exit(self) -> Error | None:
+        """Until the command's first process ends. Returns the reason if it has to be stopped."""
+        command, guarded_until = self._command, None
+        while command.returncode is None:
             if reason := self._reason_to_stop():
                 return reason
             if self._kill_at and self._kill_at.has_passed():
                 return None
             if (deadline := self._hold.deadline) != guarded_until:
-                self._guardian.guard_until(guarded_until := deadline)
+                command.tell(Kind.DEADLINE, guarded_until := deadline)
             self._report_trouble()
-            hurried = self._kill_at or self._last_act_ends
-            for number in self._inbox.take(TICK_SECONDS if hurried else _IDLE_SECONDS):
+            hurried = self._kill_at or self._wind_up_ends
+            for number in self._wait_for_news(TICK_SECONDS if hurried else _IDLE_SECONDS):
                 self._on_signal(number)
+            if number_that_suspended := command.suspended_by:
+                command.suspended_by = None
+                self._on_command_suspended(number_that_suspended)
+        return self._overdue() if command.deadline_passed else None
+
+    def _wait_for_news(self, seconds: float) -> bytes:
+        """From the guardian, the hold or a signal. Returns the signals."""
+        self._command.listen(seconds, wake_on=self._signals.descriptor)
+        return self._signals.take()
+
+    def _tell_guardian_of_lease(self) -> None:
+        tenure = self._hold.tenure
+        lease = {"todo_id": tenure.todo_id, "owner": tenure.owner, "key": tenure.key}
+        self._command.tell(Kind.LEASE, lease)
 
     def _reason_to_stop(self) -> Error | None:
         hold, loss = self._hold, self._hold.loss
-        if self._guardian.has_fired() or hold.deadline.has_passed():
+        if self._command.deadline_passed or hold.deadline.has_passed():
             return self._overdue()
-        if not self._guardian.is_alive():
-            return hold.tenure.describe_loss(
-                "guardian_lost", "the process that guards the command died"
-            )
+        if self._command.guardian_died:
+            return self._guardian_lost()
         if loss is None or loss.code not in GIVEN_UP:
             return loss
         # The command may have done that itself, and be on its way out.
-        if self._last_act_ends is None:
+        if self._wind_up_ends is None:
             nobody_follows = loss.code == COMPLETED and not hold.lease.write_scopes
-            seconds = math.inf if nobody_follows else _LAST_ACT_SECONDS
-            self._last_act_ends = Deadline.after(seconds)
-        return loss if self._last_act_ends.has_passed() else None
+            self._wind_up_ends = Deadline.after(math.inf if nobody_follows else _WIND_UP_SECONDS)
+        return loss if self._wind_up_ends.has_passed() else None
 
     def _overdue(self) -> Error:
-        return self._hold.loss or self._hold.tenure.describe_loss(
-            NOT_RENEWED, "it was renewed too late"
-        )
+        hold = self._hold
+        return hold.loss or hold.tenure.describe_loss(NOT_RENEWED, "it was renewed too late")
 
-    def _finish(self, started: bool) -> Error | None:
-        """End the whole group, and only then release. Returns the loss, if there was one."""
-        hold, group = self._hold, self._child.pid
-        kill_at = self._kill_at or Deadline.after(self._grace_seconds if started else 0)
-        latest = kill_time(hold.deadline, self._grace_seconds)
-        kill_at = min(kill_at, latest, key=Deadline.seconds_left)
-        self._guardian.stop()
-        ended = process_group.see_out(group, kill_at, self._child.poll)
-        self._child.poll()
+    def _guardian_lost(self) -> Error:
+        reason = "the process that guards the command died"
+        return self._hold.tenure.describe_loss(GUARDIAN_LOST, reason)
+
+    def _stop_and_release(self) -> Error | None:
+        """End the command's processes, and only then release. Returns the loss, if any."""
+        hold = self._hold
+        kill_at = self._kill_at or Deadline.after(self._job.grace_seconds if self._started else 0)
+        kill_at = min(kill_at, self._job.kill_time(hold.deadline), key=Deadline.seconds_left)
+        all_gone = self._command.stop(kill_at) or not self._started
         self._terminal.take_back()
-        loss = hold.close(release=ended)
-        if not ended:
-            return Error(
+        loss = hold.close(release=all_gone)
+        if not all_gone:
+            raise Error(
                 "command_not_stopped",
-                f"process group {group} outlived SIGKILL, so the lease on {hold.todo_id} was not "
-                "released. End that group before the lease expires.",
+                f"a process that the command (group {self._command.group}) started may still be "
+                f"running, so the lease on {hold.todo_id} was not released. End that process "
+                "before the lease expires.",
             )
         if hold.tenure.may_be_granted and not hold.released and not loss:
             why = hold.trouble or "the store is busy or out of reach."
@@ -207,17 +197,16 @@ class _Supervisor:
         self._warned_of = trouble.code if trouble else None
 
     def _on_signal(self, number: int) -> None:
-        group = self._child.pid
         if number in ENDING_SIGNALS:
-            process_group.ask_to_end(group, number)
-            self._kill_at = self._kill_at or Deadline.after(self._grace_seconds)
+            self._command.tell(Kind.ASK_TO_END, number)
+            self._kill_at = self._kill_at or Deadline.after(self._job.grace_seconds)
         elif number == signal.SIGCONT:
             self._resume()
-        elif number in (*_PASSED_ON, signal.SIGTSTP):
+        elif number in FORWARDED_SIGNALS:
             self._asked_to_suspend |= number == signal.SIGTSTP
-            process_group.send(group, number)
+            self._command.tell(Kind.SIGNAL, number)
 
-    def _on_command_stopped(self, number: int) -> None:
+    def _on_command_suspended(self, number: int) -> None:
         terminal = self._terminal
         if number in (signal.SIGTTIN, signal.SIGTTOU) and terminal.exists():
             terminal.is_wanted = True
@@ -244,4 +233,4 @@ class _Supervisor:
     def _resume(self) -> None:
         if not self._reason_to_stop():
             self._terminal.lend()
-            process_group.send(self._child.pid, signal.SIGCONT)
+            self._command.tell(Kind.SIGNAL, signal.SIGCONT)

@@ -39,7 +39,7 @@ class Terminal:
             return None if self._descriptor is None else os.tcgetpgrp(self._descriptor)
         return None
 
-    def _pass(self, holder: int, heir: int) -> None:
+    def _pass(self, holder: int, recipient: int) -> None:
         if self._descriptor is not None and self._foreground() == holder:
             with suppress(OSError):
-                os.tcsetpgrp(self._descriptor, heir)
+                os.tcsetpgrp(self._descriptor, recipient)

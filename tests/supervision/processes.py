@@ -13,6 +13,8 @@ from tests.support import cli
 PATIENCE_SECONDS = 30
 LOOPX_SQLITE = shlex.join(cli.EXECUTABLE)
 
+# A prelude that gives the command the pid of `run`, which is not its parent.
+EXPORT_PID = "import os; os.environ['RUN'] = str(os.getpid())\n"
 STAYS = "echo $$ > leader; exec sleep 600"
 STUBBORN_FAMILY = """
     trap '' TERM INT HUP QUIT
@@ -45,8 +47,29 @@ def is_running(pid):
     return state(pid) != "Z"
 
 
-def children(pid):
-    return [child for child, (parent, _) in processes().items() if parent == pid]
+def parent(pid):
+    return processes()[pid][0]
+
+
+def descendants(pid):
+    table, family = processes(), [pid]
+    for member in family:
+        family += [child for child, (its_parent, _) in table.items() if its_parent == member]
+    return family[1:]
+
+
+def before_order(kind, action):
+    """A prelude by which `run` evaluates `action` just before it tells its guardian `kind`."""
+    return f"""
+import os
+from loopx_sqlite.supervision.channel import Channel
+send = Channel.send
+def sending(channel, kind, value=None):
+    if kind == {kind!r}:
+        {action}
+    send(channel, kind, value)
+Channel.send = sending
+"""
 
 
 class Runs:
@@ -99,11 +122,9 @@ class Runs:
         path = self.directory / name
         return int(until(lambda: path.exists() and path.read_text().strip()))
 
-    def guardian(self, process):
+    def guardian(self):
         """Once the command has started."""
-        leader = self.pid("leader")
-        (guardian,) = set(children(process.pid)) - {leader}
-        return guardian
+        return parent(self.pid("leader"))
 
     def inspect(self):
         return self.goal.inspect("todo_work")

@@ -7,14 +7,15 @@ import time
 
 import pytest
 
-from tests.supervision.processes import PATIENCE_SECONDS, finish
+from tests.supervision.processes import EXPORT_PID, PATIENCE_SECONDS, finish
+from tests.support.goals import AGENTS
 
 COMPETITORS = 8
 # A leader and a child both write, and ignore TERM, so anything left running shows in the log.
 WORK = """
     trap '' TERM
     beat() {
-        while [ $((n += 1)) -le $1 ]; do echo $LOOPX_LEASE_EPOCH $PPID >> log; sleep 0.01; done
+        while [ $((n += 1)) -le $1 ]; do echo $LOOPX_LEASE_EPOCH $RUN >> log; sleep 0.01; done
     }
     beat 3000 &
     beat 10
@@ -28,7 +29,7 @@ def compete(runs, seed, turns, ttl_seconds, signals):
     options = ("--wait", "inf", "--ttl-seconds", ttl_seconds, "--grace-seconds", 0.05)
 
     def enter():
-        return runs.start(WORK, *options, owner=chance.choice(["agent-a", "agent-b", "agent-c"]))
+        return runs.start(WORK, *options, owner=chance.choice(AGENTS), prelude=EXPORT_PID)
 
     def beats():
         return [tuple(map(int, line.split())) for line in log.read_text().split("\n")[:-1]]

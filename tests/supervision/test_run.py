@@ -8,10 +8,12 @@ import sys
 import pytest
 
 from tests.supervision.processes import (
+    EXPORT_PID,
     LOOPX_SQLITE,
     STAYS,
     STUBBORN_FAMILY,
-    children,
+    before_order,
+    descendants,
     finish,
     is_running,
 )
@@ -22,13 +24,6 @@ AS_HOLDER = """--goal-id "$LOOPX_GOAL_ID" --todo-id "$LOOPX_TODO_ID" --owner "$L
     --idempotency-key "$LOOPX_LEASE_KEY" --expected-version 1 > /dev/null"""
 ENDING_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
 
-# Signals `run` at the moment when it has the lease and is about to let the command start.
-SIGNAL_WHILE_SPAWNING = """
-import os
-from loopx_sqlite.supervision.child import Child
-start = Child.start
-Child.start = lambda *arguments: (os.kill(os.getpid(), {}), start(*arguments))
-"""
 DEFAULT_SIGNALS = """
 import resource, signal
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -141,7 +136,7 @@ def test_a_signal_while_running_ends_the_command_and_releases(runs, number):
 
 @pytest.mark.parametrize("number", ENDING_SIGNALS[:3])
 def test_a_signal_while_spawning_leaves_no_orphan_and_releases(runs, number):
-    prelude = DEFAULT_SIGNALS + SIGNAL_WHILE_SPAWNING.format(int(number))
+    prelude = DEFAULT_SIGNALS + before_order("start", f"os.kill(os.getpid(), {number:d})")
     assert runs.run(["sleep", "600"], prelude=prelude) == (ended_by(number), "", "")
     assert runs.inspect().status == "released"
 
@@ -156,7 +151,7 @@ acquisition.poll = lambda *a, **k: print(flush=True) or poll(*a, **k)
 """
     run = runs.start("touch ran", "--wait", "inf", prelude=DEFAULT_SIGNALS + waiting)
     run.stdout.readline()
-    helpers = children(run.pid)
+    helpers = descendants(run.pid)
     run.send_signal(number)
     assert finish(run) == (ended_by(number), "", "")
     assert not any(map(is_running, helpers))
@@ -191,26 +186,9 @@ def test_a_command_that_ignores_the_signal_is_killed_after_the_grace(runs):
 
 
 def test_an_ignored_hup_stays_ignored(runs):
-    nohup = "import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)"
-    script = "kill -HUP $PPID $$; sleep 0.3; echo survived"
+    nohup = EXPORT_PID + "import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)"
+    script = "kill -HUP $RUN $$; sleep 0.3; echo survived"
     assert runs.run(script, "--grace-seconds", 0, prelude=nohup) == (0, "survived\n", "")
-
-
-def test_children_that_the_leader_leaves_are_gone_before_the_release(runs):
-    look_at_release = """
-from loopx_sqlite import Goal
-from tests.supervision.processes import is_running
-release = Goal.release
-def looking(*arguments, **options):
-    print("child running:", is_running(int(open("child").read())), flush=True)
-    return release(*arguments, **options)
-Goal.release = looking
-"""
-    script = "trap '' TERM; sleep 600 & echo $! > child"
-    prelude = f"import sys; sys.path += {sys.path!r}{look_at_release}"
-    result = runs.run(script, "--grace-seconds", 0.1, prelude=prelude)
-    assert result == (0, "child running: False\n", "")
-    assert runs.inspect().status == "released"
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,11 @@ from loopx_sqlite.leases import times
 from tests.supervision.processes import (
     STAYS,
     STUBBORN_FAMILY,
+    before_order,
     finish,
     is_running,
     kill,
+    parent,
     state,
     until,
 )
@@ -121,7 +123,7 @@ def test_a_stopped_run_loses_its_command_before_the_expiry(runs):
 import os, signal, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 with open("beats", "w", buffering=1) as beats:
-    os.kill(os.getppid(), signal.SIGSTOP)
+    os.kill(os.getsid(0), signal.SIGSTOP)
     print(os.getpid(), file=open("leader", "w"), flush=True)
     while True:
         print(time.time(), file=beats)
@@ -141,13 +143,9 @@ def test_killing_runs_whole_group_stops_the_command_and_then_releases(runs):
     assert finish(run) == (-9, "", "")
 
 
-@pytest.mark.parametrize("step", ["guardian.Guardian.guard_until", "child.Child.start"])
-def test_a_run_killed_just_before_the_start_never_starts_the_command(runs, step):
-    prelude = f"""
-import os
-from loopx_sqlite.supervision import child, guardian
-{step} = lambda *_: os.kill(os.getpid(), 9)
-"""
+@pytest.mark.parametrize("order", ["deadline", "start"])
+def test_a_run_killed_just_before_the_start_never_starts_the_command(runs, order):
+    prelude = before_order(order, "os.kill(os.getpid(), 9)")
     assert runs.run("touch ran", prelude=prelude) == (-9, "", "")
     assert not (runs.directory / "ran").exists()
     assert runs.actions() == ["acquire", "release"]
@@ -155,7 +153,7 @@ from loopx_sqlite.supervision import child, guardian
 
 def test_a_command_is_not_left_running_without_its_guardian(runs):
     run = start(runs, STAYS)
-    kill(runs.guardian(run))
+    kill(runs.guardian())
     status, _, stderr = finish(run)
     assert status == 75
     assert "guardian_lost" in stderr
@@ -163,10 +161,11 @@ def test_a_command_is_not_left_running_without_its_guardian(runs):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can choose a pipe's signal")
-def test_the_kernel_kills_the_command_if_run_and_its_guardian_both_die(runs):
+def test_the_kernel_kills_the_command_if_every_process_of_runs_dies(runs):
     run = start(runs, STUBBORN_FAMILY)
-    guardian = runs.guardian(run)
+    guardian = runs.guardian()
     run.send_signal(signal.SIGSTOP)
+    kill(parent(guardian))
     kill(guardian)
     run.kill()
     await_end(family(runs))

@@ -1,0 +1,97 @@
+"""The supervisor's view of its guardian, and of each command that the guardian runs for it."""
+
+import os
+import signal
+from collections.abc import Callable
+
+from loopx_sqlite.contract.errors import Error
+from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
+from loopx_sqlite.supervision.channel import Channel, Kind
+from loopx_sqlite.supervision.child import fork
+from loopx_sqlite.supervision.guardian import Job, run_standby
+from loopx_sqlite.supervision.processes import KILL_WAIT_SECONDS
+
+GUARDIAN_LOST = "guardian_lost"
+
+_ANSWER_SECONDS = 30.0
+
+
+class Guardian:
+    """Starts the standby and the guardian. It forks, so no other thread may be running."""
+
+    def __init__(self, job: Job, release: Callable[..., object]) -> None:
+        self.channel, far_end = Channel.pair()
+
+        def in_standby() -> None:
+            self.channel.close()
+            run_standby(job, far_end, release)
+
+        self._standby = fork(in_standby)
+        far_end.close()
+
+    def resume(self) -> None:
+        """In case both were suspended. The standby resumes the guardian."""
+        os.kill(self._standby, signal.SIGCONT)
+
+    def close(self) -> None:
+        self.channel.send(Kind.DISMISS)
+        self.channel.close()
+        self.resume()
+        os.waitpid(self._standby, 0)
+
+
+class GuardedCommand:
+    """A process that waits to become the command. Its attributes are as of the last `listen`.
+
+    `returncode` is negative if a signal ended it. `all_gone` is None until it has been stopped.
+    """
+
+    def __init__(self, guardian: Guardian) -> None:
+        self._guardian = guardian
+        self.tell = guardian.channel.send
+        self.group = 0
+        self.returncode: int | None = None
+        self.suspended_by: int | None = None
+        self.deadline_passed = False
+        self.guardian_died = False
+        self.all_gone: bool | None = None
+        self.tell(Kind.PREPARE)
+        self._listen_until(lambda: bool(self.group) or self.guardian_died, Deadline.after(0))
+        if not self.group:
+            reason = "the process that guards the command died. Nothing was written. Try again."
+            raise Error(GUARDIAN_LOST, reason)
+
+    def listen(self, wait_seconds: float = 0, *, wake_on: int | None = None) -> None:
+        """Take in what the guardian has reported, waiting for the first report if there is none."""
+        self._guardian.resume()
+        while report := self._guardian.channel.receive(wait_seconds, wake_on=wake_on):
+            wait_seconds = 0
+            match report:
+                case (Kind.PREPARED, group):
+                    self.group = group
+                case (Kind.SUSPENDED, number):
+                    self.suspended_by = number
+                case (Kind.EXITED, returncode):
+                    self.returncode = returncode
+                case (Kind.DEADLINE_PASSED, _):
+                    self.deadline_passed = True
+                case (Kind.GUARDIAN_DIED, _):
+                    self.guardian_died = True
+                case (Kind.STOPPED, all_gone):
+                    self.all_gone = all_gone
+                case (Kind.CLOSED, _):
+                    self.guardian_died, self.all_gone = True, bool(self.all_gone)
+                    return
+
+    def stop(self, kill_at: Deadline) -> bool:
+        """End its processes, killing them at `kill_at`. True if they are known to be gone."""
+        self.tell(Kind.STOP, kill_at)
+        self._listen_until(lambda: self.all_gone is not None, kill_at.shifted(KILL_WAIT_SECONDS))
+        return bool(self.all_gone)
+
+    def _listen_until(self, condition: Callable[[], bool], due: Deadline) -> None:
+        give_up_at = Deadline.after(max(due.seconds_left(), 0) + _ANSWER_SECONDS)
+        while not condition():
+            self.listen(TICK_SECONDS)
+            if give_up_at.has_passed():
+                return

@@ -1,0 +1,95 @@
+"""A command's processes: signalling them, and waiting until they are gone."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+from loopx_sqlite.holding.deadline import Deadline
+from loopx_sqlite.supervision import linux
+
+CAN_FOLLOW_DESCENDANTS = sys.platform == "linux"
+KILL_WAIT_SECONDS = 5.0
+
+_PAUSE_SECONDS = 0.02
+
+
+class ProcessGroup:
+    """The processes in the group `number`, or none if that is None.
+
+    `reap` collects the caller's children that have ended, and says whether any remain.
+    """
+
+    def __init__(self, number: int | None, reap: Callable[[], bool]) -> None:
+        self._number = number
+        self._reap = reap
+
+    def send_to_group(self, signal_number: int) -> None:
+        """The signal 0 only checks that the group still exists."""
+        if self._number is None:
+            return
+        try:
+            os.killpg(self._number, signal_number)
+        except ProcessLookupError:
+            self._number = None  # From now on the number may be given to a stranger.
+        except PermissionError:  # Another user's process; or on macOS, only zombies.
+            if sys.platform != "linux":
+                self._number = None
+
+    def send_to_all(self, signal_number: int) -> None:
+        self.send_to_group(signal_number)
+
+    def reap(self) -> bool:
+        has_children = self._reap()
+        self.send_to_group(0)
+        return has_children
+
+    def is_running(self) -> bool:
+        self.reap()
+        if self._number is None or sys.platform != "linux":
+            return self._number is not None
+        # Zombies do not count: in a container, nothing may ever reap them.
+        return any(p.group == self._number and not p.is_zombie for p in linux.all_processes())
+
+    def ask_to_end(self, signal_number: int = signal.SIGTERM) -> None:
+        self.send_to_all(signal_number)
+        self.send_to_all(signal.SIGCONT)  # A stopped process would never see it.
+
+    def wait_or_kill(self, kill_at: Deadline) -> bool:
+        """Wait for them to end, and kill them at `kill_at`. False if one outlives that."""
+        while self.is_running() and not kill_at.has_passed():
+            time.sleep(_PAUSE_SECONDS)
+        give_up_at = Deadline.after(KILL_WAIT_SECONDS)
+        while not give_up_at.has_passed():
+            # Even if they seem to have ended, and again each time: one may be forking.
+            self.send_to_all(signal.SIGKILL)
+            if not self.is_running():
+                return True
+            time.sleep(_PAUSE_SECONDS)
+        return False
+
+
+class ProcessTree(ProcessGroup):
+    """The group and every other descendant of the caller, which must have adopted orphans."""
+
+    def send_to_all(self, signal_number: int) -> None:
+        if self.is_running():
+            self.send_to_group(signal_number)
+            for process in linux.descendants():
+                if process.group != self._number:
+                    linux.send_signal(process, signal_number)
+
+    def is_running(self) -> bool:
+        # Every orphan becomes our child, so having no child is the kernel's word that all are gone.
+        return self.reap()
+
+
+def reap_children(on_status: Callable[[int, int], object] = lambda pid, status: None) -> bool:
+    """Collect the status of each child that has ended or stopped. False if no child remains."""
+    try:
+        while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            on_status(*changed)
+    except ChildProcessError:
+        return False
+    return True

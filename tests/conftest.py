@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _no_ambient_goals(monkeypatch, tmp_path_factory):
     """No test may find the developer's own registry, runtime root or server."""
-    for name in ("LOOPX_REGISTRY", "LOOPX_POSTGRES_DSN"):
+    for name in ("LOOPX_REGISTRY", "LOOPX_GOAL_ID", "LOOPX_POSTGRES_DSN"):
         monkeypatch.delenv(name, raising=False)
     home = tmp_path_factory.getbasetemp() / "home"
     home.mkdir(exist_ok=True)

@@ -10,6 +10,9 @@ import click
 
 from loopx_sqlite.contract.errors import Error, OutcomeUnknown
 
+GOAL_ID_VARIABLE = "LOOPX_GOAL_ID"
+"""`task-lease run` sets it, so that the command it runs need not name the Goal."""
+
 _Callback = TypeVar("_Callback", bound=Callable[..., Any])
 
 # Stored text must not be able to move the cursor, recolour a terminal or reorder a line.
@@ -45,7 +48,9 @@ def format_option(callback: _Callback) -> _Callback:
     )(callback)
 
 
-goal_id_option = click.option("--goal-id", required=True, help="The Goal.")
+goal_id_option = click.option(
+    "--goal-id", required=True, envvar=GOAL_ID_VARIABLE, show_envvar=True, help="The Goal."
+)
 execute_option = click.option(
     "--execute", is_flag=True, help="Do it. Without this, only show the plan."
 )
@@ -95,7 +100,7 @@ class Command(click.Command):
             self.refuse(error)
         except MemoryError:
             pass  # Leaving this block frees what the command held, so that there is room to answer.
-        self.refuse(self._out_of_memory())
+        return self.refuse(self._out_of_memory())
 
     def _out_of_memory(self) -> Error:
         cause = "the command ran out of memory. Give it more (see `ulimit -v`)."

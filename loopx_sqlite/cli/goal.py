@@ -1,14 +1,17 @@
-"""`goal init`, `show` and `add-agent`."""
+"""`goal init`, `list`, `show`, `add-agent` and `remove-agent`."""
 
 import click
 
 from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respond, settings
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import page
+from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goal import Goal
 from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.creation import create_goal
+from loopx_sqlite.goals.listing import list_goals
+from loopx_sqlite.goals.registry_edit import remove_agents
 
 _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fallback_used")
 
@@ -31,6 +34,7 @@ def init_command(
 ) -> None:
     """Create a Goal, and the registry if there is none.
 
+    In git, a new registry goes at the top of the main checkout, where every worktree finds it.
     Never overwrites a Goal. If it is cut short, run it again. PostgreSQL is reached through
     $LOOPX_POSTGRES_DSN; if another host has created the Goal there, this host joins it.
 
@@ -50,6 +54,27 @@ def init_command(
     )
     with open_goal(goal_id) as goal:
         _respond({"created": created, **_described(goal)})
+
+
+@click.command("list", cls=Command)
+@format_option
+def list_command() -> None:
+    """List the project's Goals, with their providers and agents.
+
+    \b
+    Example:
+      loopx-sqlite goal list
+    """
+    chosen = settings()
+    goals = list_goals(chosen.registry, chosen.runtime_root)
+    rows = (
+        (goal.goal_id, goal.problem or goal.provider, ", ".join(goal.agents) or None, goal.registry)
+        for goal in goals
+    )
+    respond(
+        {"ok": True, "goals": [goal._asdict() for goal in goals]},
+        lambda: table(("GOAL", "PROVIDER", "AGENTS", "REGISTRY"), rows) if goals else "No Goals.",
+    )
 
 
 @click.command("show", cls=Command)
@@ -81,6 +106,25 @@ def add_agent_command(goal_id: str, agents: tuple[str, ...]) -> None:
         added = goal.add_agents(*agents)
         registered = goal.registry().agents(goal.goal_id)
     _respond({"goal_id": goal.goal_id, "added": added, "registered_agents": registered})
+
+
+@click.command("remove-agent", cls=Command)
+@goal_id_option
+@click.option("--agent", "agents", multiple=True, required=True, help="The agent. Repeatable.")
+@format_option
+def remove_agent_command(goal_id: str, agents: tuple[str, ...]) -> None:
+    """Stop an agent from taking or renewing leases.
+
+    A lease that it holds keeps others out until it expires, or is released or revoked.
+
+    \b
+    Example:
+      loopx-sqlite goal remove-agent --goal-id example-goal --agent agent-c
+    """
+    with open_goal(goal_id) as goal:
+        removed = remove_agents(goal.registry(), goal.goal_id, agents)
+        registered = goal.registry().agents(goal.goal_id)
+    _respond({"goal_id": goal.goal_id, "removed": removed, "registered_agents": registered})
 
 
 def _described(goal: Goal) -> JsonObject:

@@ -7,6 +7,7 @@ another root, which must not be given a second store.
 On PostgreSQL another host may have made the store already, and then this host joins it.
 """
 
+import errno
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -16,7 +17,7 @@ from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable, Refused
 from loopx_sqlite.contract.store import Commit, Store
-from loopx_sqlite.goals import fence, registry_edit, selector, witness
+from loopx_sqlite.goals import discovery, fence, gitignore, registry_edit, selector, witness
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
@@ -26,6 +27,17 @@ from loopx_sqlite.leases.state import first_projection
 
 PROJECT_RUNTIME_ROOT = ".loopx/runtime"
 """Where a registry that we create keeps its stores, so that two projects never share a Goal."""
+_STATE_FILE = b"""---
+status: active
+handoff_mode: hard_lease
+---
+
+The Goal's store holds its Todos. LoopX shows them below when it changes one.
+
+## User Todo
+
+## Agent Todo
+"""
 
 
 def create_goal(
@@ -47,7 +59,7 @@ def create_goal(
     tenant = selector.tenant(provider, tenant_id)
     if join and not tenant:
         raise names.invalid("invalid_provider", "provider", provider, "postgresql to join a Goal")
-    found = Registry.find(registry, runtime_root, fall_back=False)
+    found = discovery.registry_for_new_goal(goal_id, registry, runtime_root)
     root = os.fspath(runtime_root or PROJECT_RUNTIME_ROOT)
     if found.text is None:
         found = Registry(found.path, None, root)
@@ -68,12 +80,16 @@ def create_goal(
             if draft.text is None:
                 draft.document |= {"schema_version": "0.1", "common_runtime_root": root}
             entry = draft.entry(goal_id) or _register(draft, layout, provider, agents)
-            if _is_finished(draft, layout, provider, agents, tenant):
-                return False
+            is_finished = _is_finished(draft, layout, provider, agents, tenant)
+            _hide_from_git(draft, layout)
+        if is_finished:
+            _write_state_file(draft, goal_id)
+            return False
         creation = _creation(draft, entry)
         fence_id = f"new-goal:{creation['creation_operation_id']}"
         fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=False)
         files.discard(_note(layout))
+        _write_state_file(draft, goal_id)
         if selector.read(layout) is None:
             _select(layout, store, tenant)
         created = _commit_first(layout, provider, entry, creation, tenant)
@@ -84,6 +100,33 @@ def create_goal(
 def creation_fields(registry: Registry, goal_id: str) -> JsonObject:
     """What a new-Goal fence says of the creation that the registry names."""
     return _creation(registry, {"creation_operation_id": "unknown"} | registry.require(goal_id))
+
+
+def _hide_from_git(draft: Registry, layout: Layout) -> None:
+    gitignore.hide_stores(layout.root)
+    if draft.text is None:  # What LoopX or the user put in .loopx may be meant for git.
+        gitignore.hide(os.path.join(draft.project_root, ".loopx"))
+
+
+def _write_state_file(registry: Registry, goal_id: str) -> None:
+    """LoopX schedules no work for a Goal without one. It is only a display of the store."""
+    entry = registry.require(goal_id)
+    if (entry.get("repo"), entry.get("state_file")) != (
+        registry.project_root,
+        _state_file(goal_id),
+    ):
+        return
+    path = os.path.join(registry.project_root, _state_file(goal_id))
+    try:
+        if not os.path.lexists(path):
+            files.replace(path, _STATE_FILE)
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:  # Such an id names no directory, for LoopX either.
+            raise
+
+
+def _state_file(goal_id: str) -> str:
+    return f".loopx/goals/{goal_id}/ACTIVE_GOAL_STATE.md"
 
 
 def _select(layout: Layout, store: Store, tenant: dict[str, str]) -> None:
@@ -121,7 +164,7 @@ def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[s
         "domain": "project-goal-control-plane",
         "status": "active",
         "repo": draft.project_root,
-        "state_file": f".loopx/goals/{layout.goal_id}/ACTIVE_GOAL_STATE.md",
+        "state_file": _state_file(layout.goal_id),
         "adapter": {"kind": "generic_project_goal_v0", "status": "connected"},
         "coordination": {
             "storage_target": {

@@ -2,18 +2,20 @@
 
 import json
 import os
+from contextlib import suppress
 from hashlib import sha256
+from shlex import quote
 from typing import Any
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import InvalidInput, InvalidJson, Refused
+from loopx_sqlite.contract.errors import Error, InvalidInput, InvalidJson, Refused
+from loopx_sqlite.goals.surroundings import PROJECT_REGISTRY, Surroundings
 from loopx_sqlite.leases import names
 
 Path = str | os.PathLike[str]
 
-PROJECT_REGISTRY = ".loopx/registry.json"
 RUNTIME_ROOT_VARIABLE = "LOOPX_SQLITE_RUNTIME_ROOT"
 """How `task-lease run` passes on its `--runtime-root`. It holds for $LOOPX_REGISTRY alone."""
 _GLOBAL_REGISTRY = "registry.global.json"
@@ -33,22 +35,33 @@ class Registry:
         self._agents: dict[str, list[str]] = {}
 
     @classmethod
-    def find(
-        cls, path: Path | None = None, runtime_root: Path | None = None, *, fall_back: bool = True
-    ) -> "Registry":
-        """`path`, else $LOOPX_REGISTRY, else the project's, else (`fall_back`) the host's."""
+    def read(cls, path: Path, runtime_root: Path | None = None) -> "Registry":
+        path = os.path.abspath(os.path.expanduser(path))
+        return cls(path, _read(path), runtime_root)
+
+    @classmethod
+    def named(cls, path: Path | None, runtime_root: Path | None = None) -> "Registry | None":
+        """The one that `path` names, or else $LOOPX_REGISTRY, if either does."""
         chosen = os.fspath(path or os.environ.get("LOOPX_REGISTRY") or "")
+        if not chosen:
+            return None
         if chosen == "@host-global":
-            chosen = _global_registry(runtime_root)
-        elif not chosen:
-            chosen = PROJECT_REGISTRY
-            if fall_back and not os.path.exists(chosen):
-                host = _global_registry(runtime_root)
-                chosen = host if os.path.exists(host) else chosen
+            chosen = global_registry_path(runtime_root)
         chosen = os.path.abspath(os.path.expanduser(chosen))
         if not runtime_root and chosen == os.environ.get("LOOPX_REGISTRY"):
             runtime_root = os.environ.get(RUNTIME_ROOT_VARIABLE)
-        return cls(chosen, _read(chosen), runtime_root)
+        return cls.read(chosen, runtime_root)
+
+    @classmethod
+    def find(cls, path: Path | None = None, runtime_root: Path | None = None) -> "Registry":
+        """Without the search of `discovery.find_registry`, to which its callers are moving."""
+        if named := cls.named(path, runtime_root):
+            return named
+        if not os.path.exists(PROJECT_REGISTRY):
+            host = global_registry_path(runtime_root)
+            if os.path.exists(host):
+                return cls.read(host, runtime_root)
+        return cls.read(PROJECT_REGISTRY, runtime_root)
 
     def reread(self) -> "Registry":
         """This same object, unless the file's bytes have changed."""
@@ -72,6 +85,10 @@ class Registry:
         goals = self.document.get("goals") or ()
         return next((g for g in goals if isinstance(g, dict) and g.get("id") == goal_id), None)
 
+    def goal_ids(self) -> list[str]:
+        goals = (goal for goal in self.document.get("goals") or () if isinstance(goal, dict))
+        return list(dict.fromkeys(goal["id"] for goal in goals if isinstance(goal.get("id"), str)))
+
     def require(self, goal_id: str) -> JsonObject:
         entry = self.entry(goal_id)
         if entry is None:
@@ -79,19 +96,50 @@ class Registry:
             raise Refused(
                 "goal_not_found",
                 f"there is no Goal {goal_id!r}: the registry {self.path} {state}. Nothing was "
-                "written. Name another registry with --registry, or create the Goal:"
-                + command("goal init", goal_id=goal_id),
+                f"written. {self._advice(goal_id)}",
             )
         return entry
+
+    def listed_path(self, goal_id: str, field: str) -> str | None:
+        """A path in the Goal's entry, with its links resolved."""
+        text = (self.entry(goal_id) or {}).get(field)
+        if not (isinstance(text, str) and text and canonical.is_plain_text(text)):
+            return None
+        path = os.path.expanduser(native_path(text))
+        return os.path.realpath(os.path.join(self.project_root, path))
 
     def agents(self, goal_id: str) -> list[str]:
         """The Goal's registered agents. The list is shared, so never change it."""
         if goal_id not in self._agents:
-            entry = self.require(goal_id)
-            places = (entry.get("coordination"), entry, entry.get("spawn_policy"))
-            lists = (names.agents(p.get("registered_agents")) for p in places if type(p) is dict)
+            places = agent_lists(self.require(goal_id))
+            lists = (names.agents(place.get("registered_agents")) for place in places)
             self._agents[goal_id] = list(dict.fromkeys(name for found in lists for name in found))
         return self._agents[goal_id]
+
+    def _advice(self, goal_id: str) -> str:
+        """Creating the Goal is the next step only if that cannot make a second of its name."""
+        try:
+            around = Surroundings(os.getcwd())
+            nearby = [*around.everywhere(), *Surroundings(self.project_root).everywhere()]
+            is_reachable = around.home is not None
+        except OSError:
+            nearby, is_reachable = [], True
+        with suppress(Error):
+            nearby.append(global_registry_path(self.given_root))
+        for path in dict.fromkeys(nearby):
+            with suppress(Error):
+                if Registry.read(path).entry(goal_id):
+                    return f"Another registry lists it. To use that one: --registry {quote(path)}"
+        if not is_reachable:
+            return "Name the main checkout's registry with --registry."
+        creation = command("goal init", goal_id=goal_id)
+        return f"Name another registry with --registry, or create the Goal:{creation}"
+
+
+def agent_lists(entry: JsonObject) -> list[JsonObject]:
+    """The objects of a Goal's entry that may hold `registered_agents`."""
+    places = (entry.get("coordination"), entry, entry.get("spawn_policy"))
+    return [place for place in places if isinstance(place, dict)]
 
 
 def native_path(text: str) -> str:
@@ -146,7 +194,7 @@ def _decode(path: str, text: bytes) -> tuple[JsonObject | None, JsonObject]:
     return header, document
 
 
-def _global_registry(runtime_root: Path | None) -> str:
+def global_registry_path(runtime_root: Path | None) -> str:
     return os.path.join(os.path.expanduser(runtime_root or _default_root()), _GLOBAL_REGISTRY)
 
 

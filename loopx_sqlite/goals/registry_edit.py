@@ -6,13 +6,20 @@ import os
 import stat
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Busy
 from loopx_sqlite.contract.lock import FileLock
-from loopx_sqlite.goals.registry import Registry, invalid_registry, payload_digest
+from loopx_sqlite.goals.registry import (
+    Registry,
+    agent_lists,
+    global_registry_path,
+    invalid_registry,
+    payload_digest,
+)
 from loopx_sqlite.leases import names
 
 _WAIT_SECONDS = 10
@@ -46,20 +53,60 @@ def editing(registry: Registry) -> Iterator[Registry]:
 
 def add_agents(registry: Registry, goal_id: str, agents: Sequence[str]) -> list[str]:
     """Register `agents`, and return those that were new."""
-    wanted = names.agent_list(agents)
+    wanted, added = names.agent_list(agents), set[str]()
+    with _editing_every_copy(registry, goal_id) as drafts:
+        for draft in drafts:
+            if missing := [name for name in wanted if name not in draft.agents(goal_id)]:
+                entry = draft.require(goal_id)
+                coordination = entry["coordination"] = entry.get("coordination") or {}
+                if not isinstance(coordination, dict):
+                    raise invalid_registry(draft.path, "the Goal's coordination is not an object")
+                coordination["registered_agents"] = _listed(coordination) + missing
+                coordination.setdefault("agent_model", "peer_v1")
+                added.update(missing)
+    return [name for name in wanted if name in added]
+
+
+def remove_agents(registry: Registry, goal_id: str, agents: Sequence[str]) -> list[str]:
+    """Take `agents` off every list of the Goal, and return those that were on one."""
+    unwanted, removed = names.agent_list(agents), set[str]()
+    with _editing_every_copy(registry, goal_id) as drafts:
+        for draft in drafts:
+            removed.update(draft.agents(goal_id))
+            for place in agent_lists(draft.require(goal_id)):
+                listed = _listed(place)
+                kept = [item for item in listed if set(names.agents([item])).isdisjoint(unwanted)]
+                if kept != listed:
+                    place["registered_agents"] = kept
+    return [name for name in unwanted if name in removed]
+
+
+def _listed(place: JsonObject) -> list[Any]:
+    listed = place.get("registered_agents") or []
+    return listed if isinstance(listed, list) else [listed]
+
+
+@contextmanager
+def _editing_every_copy(registry: Registry, goal_id: str) -> Iterator[list[Registry]]:
+    """Both are locked before either is saved. After a crash, the same edit mends the other."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(editing(copy)) for copy in _copies(registry, goal_id)]
+
+
+def _copies(registry: Registry, goal_id: str) -> list[Registry]:
+    """The project's registry, and then the host's if LoopX has copied the Goal into that."""
     registry.require(goal_id)
-    with editing(registry) as draft:
-        added = [name for name in wanted if name not in draft.agents(goal_id)]
-        if added:
-            entry = draft.require(goal_id)
-            coordination = entry["coordination"] = entry.get("coordination") or {}
-            if not isinstance(coordination, dict):
-                raise invalid_registry(draft.path, "the Goal's coordination is not an object")
-            listed = coordination.get("registered_agents") or []
-            kept = listed if isinstance(listed, list) else [listed]
-            coordination["registered_agents"] = kept + added
-            coordination.setdefault("agent_model", "peer_v1")
-    return added
+    own_path = os.path.realpath(registry.path)
+    host_path = os.path.realpath(global_registry_path(registry.runtime_root))
+    if own_path != host_path:
+        host = Registry.read(host_path)
+        is_copied = host.listed_path(goal_id, "source_registry") == own_path
+        return [registry, host] if is_copied else [registry]
+    source_path = registry.listed_path(goal_id, "source_registry")
+    if source_path is None or source_path == own_path:
+        return [registry]
+    source = Registry.read(source_path)
+    return [source, registry] if source.entry(goal_id) else [registry]
 
 
 def _save(path: str, draft: Registry) -> None:

@@ -100,3 +100,21 @@ def test_init_never_gives_a_goal_a_second_store_under_another_root(tmp_path, pro
         Goal.create("g", registry, tmp_path / "typo", provider=provider)
     assert "--runtime-root" in raised.value.message
     assert not [path for path in (tmp_path / "typo").rglob("*") if path.is_file()]
+
+
+def test_init_writes_the_state_file_that_it_lists_but_never_over_one(project):
+    [entry] = json.loads(project.registry.read_bytes())["goals"]
+    state_file = project.directory / entry["state_file"]
+    first = state_file.read_text()
+    assert "## Agent Todo" in first
+    state_file.unlink()
+    assert project.call("goal init").json["created"] is False
+    assert state_file.read_text() == first
+    state_file.write_text("Edited")
+    project.call("goal init")
+    assert state_file.read_text() == "Edited"
+
+
+def test_a_goal_id_may_be_longer_than_a_file_name(tmp_path):
+    with Goal.create("g" * 300, tmp_path / "registry.json") as goal:
+        assert goal.add_todo("Work").cursor == 2

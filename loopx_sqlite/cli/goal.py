@@ -2,8 +2,10 @@
 
 import click
 
+from loopx_sqlite import providers
 from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respond, settings
 from loopx_sqlite.cli.opening import open_goal
+from loopx_sqlite.cli.provider_choice import GoalProviderChoice
 from loopx_sqlite.cli.render import page
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.canonical import JsonObject
@@ -20,8 +22,8 @@ _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fall
 @goal_id_option
 @click.option(
     "--provider",
-    type=click.Choice(selector.PROVIDERS),
-    default="sqlite",
+    type=GoalProviderChoice(),
+    default=providers.DEFAULT,
     show_default=True,
     help="What stores the Goal.",
 )
@@ -129,8 +131,8 @@ def remove_agent_command(goal_id: str, agents: tuple[str, ...]) -> None:
 
 def _described(goal: Goal) -> JsonObject:
     fields = goal.describe()
-    if fields["provider"] == "postgresql":
-        fields["tenant_id"] = (selector.read(goal.authority.layout) or {}).get("tenant_id")
+    if fields["provider"] and (place := selector.place(goal.authority.layout)).is_shared:
+        fields["tenant_id"] = place.tenant_id
     return fields
 
 

@@ -12,6 +12,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
@@ -43,7 +44,7 @@ The Goal's store holds its Todos. LoopX shows them below when it changes one.
 def create_goal(
     goal_id: str,
     *,
-    provider: str = "sqlite",
+    provider: str = providers.DEFAULT,
     agents: Sequence[str] = (),
     registry: Path | None = None,
     runtime_root: Path | None = None,
@@ -58,13 +59,14 @@ def create_goal(
     agents = names.agent_list(agents)
     tenant = selector.tenant(provider, tenant_id)
     if join and not tenant:
-        raise names.invalid("invalid_provider", "provider", provider, "postgresql to join a Goal")
+        shared = " or ".join(providers.goal_names(shared=True))
+        raise names.invalid("invalid_provider", "provider", provider, f"{shared} to join a Goal")
     found = discovery.registry_for_new_goal(goal_id, registry, runtime_root)
     root = os.fspath(runtime_root or PROJECT_RUNTIME_ROOT)
     if found.text is None:
         found = Registry(found.path, None, root)
     layout = Layout(found.runtime_root, goal_id)
-    store, _ = selector.provider_store(layout, provider, **tenant)
+    store = layout.open_store(provider, **tenant)
 
     with ExitStack() as stack:
         stack.callback(store.close)
@@ -148,14 +150,13 @@ def _has_lost_its_store(registry: Registry, layout: Layout, tenant: dict[str, st
         selected = None
     if selected:
         return selected.get("tenant_id") == tenant["tenant_id"]
-    paths = (selector.provider_store(layout, local)[1] for local in ("sqlite", "file"))
-    return not any(path and os.path.lexists(path) for path in paths)
+    return not layout.local_stores()
 
 
 def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[str]) -> JsonObject:
     with closing(Authority(layout)) as authority:
-        traces = (layout.fence, layout.selector, layout.sqlite_store, layout.legacy_leases)
-        if any(map(os.path.lexists, traces)) or authority.has_commits():
+        traces = (layout.fence, layout.selector, layout.legacy_leases)
+        if any(map(os.path.lexists, traces)) or layout.local_stores() or authority.has_commits():
             raise _exists(layout, f"{layout.root} holds one that {draft.path} does not list")
     operation_id = f"goal-create:{os.urandom(16).hex()}"
     files.replace(_note(layout), operation_id.encode())
@@ -262,9 +263,8 @@ def _commit_first(
 def start_store(layout: Layout, provider: str, first: Commit, **tenant: str) -> bool:
     """Make the selected store's first commit, if need be. False if it holds another history."""
     identity = (selector.read(layout) or {})["store_identity"]
-    # Until its first commit, a File store is only an identity.
-    existing = None if provider == "file" else identity
-    raw, _ = selector.provider_store(layout, provider, existing, **tenant)
+    existing = identity if providers.get(provider).exists_when_empty else None
+    raw = layout.open_store(provider, existing, **tenant)
     with closing(WitnessedStore(raw, layout.witness(identity))) as store:
         if store.head() is None:
             store.commit(first)

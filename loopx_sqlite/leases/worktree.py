@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from urllib.parse import urlsplit
 
@@ -18,13 +19,16 @@ _WAIT_SECONDS = 5
 
 
 def observe(path: str, scopes: Sequence[str]) -> JsonObject:
-    """The `write_workspace` of a lease. It holds digests, so that no local path is stored."""
-    if not path:
-        raise _invalid("its path is empty, as from a variable that is not set")
-    if not scopes:
-        raise _invalid("it needs at least one write scope")
-    try:
-        root = os.path.realpath(os.path.expanduser(path), strict=True)
+    """The `write_workspace` of a lease on `scopes` in the worktree at `path`."""
+    workspace = identify(path)
+    check_scopes(path, scopes)
+    return workspace
+
+
+def identify(path: str) -> JsonObject:
+    """Asks git. The answer holds digests, so that no local path is stored."""
+    with _refusing(path):
+        root = _root(path)
         asked = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
         top, own, common = (
             os.path.realpath(os.path.join(root, _run("git", "-C", root, "rev-parse", question)))
@@ -32,18 +36,62 @@ def observe(path: str, scopes: Sequence[str]) -> JsonObject:
         )
         if top != root or own == common:
             raise _invalid(f"{root} is not the root of a checkout made by `git worktree add`")
-        if _covers(scopes, ".git"):
-            raise _invalid("its scopes cover .git, which every worktree shares")
-        for link in _links_in_reach(root, scopes):
-            # A write through it could land in a checkout that another lease covers.
-            if not _links_to_own_file(root, os.path.join(root, link), scopes):
-                raise _invalid(f"{link} is a link, and not straight to a file in its scopes")
+        repository = repository_name(_run("git", "-C", root, "remote", "get-url", "origin"))
+        if repository is None:
+            raise _invalid("its origin is not the address of a Git server, free of credentials")
         return {
             "host": _digest(_machine_id()),
             "common_directory": _directory_id(common),
             "worktree": _directory_id(root),
-            "repository": _repository(_run("git", "-C", root, "remote", "get-url", "origin")),
+            "repository": repository,
         }
+
+
+def check_scopes(path: str, scopes: Sequence[str]) -> None:
+    """Refuse scopes through which a write could leave the worktree. Walks what they reach."""
+    if not scopes:
+        raise _invalid("it needs at least one write scope")
+    if _covers(scopes, ".git"):
+        raise _invalid("its scopes cover .git, which every worktree shares")
+    with _refusing(path):
+        root = _root(path)
+        for link in _links_in_reach(root, scopes):
+            # A write through it could land in a checkout that another lease covers.
+            if not _links_to_own_file(root, os.path.join(root, link), scopes):
+                raise _invalid(f"{link} is a link, and not straight to a file in its scopes")
+
+
+def repository_name(remote: str) -> str | None:
+    """`git:<host>[:port]/<path>`, however the remote is spelled. None if it names no server."""
+    if "://" not in remote:
+        host, _, path = remote.partition(":")
+        remote = f"ssh://{host}/{path}"
+    try:
+        url = urlsplit(remote)
+        port = "" if url.port in (None, _DEFAULT_PORTS.get(url.scheme)) else f":{url.port}"
+    except ValueError:
+        return None
+    parts = [part for part in url.path.split("/") if part]
+    name = f"git:{url.hostname or ''}{port}/{'/'.join(parts).removesuffix('.git')}"
+    if (
+        url.scheme not in _DEFAULT_PORTS
+        or any((url.password, url.query, url.fragment, {".", ".."}.intersection(parts)))
+        or not re.fullmatch(r"git:[a-z0-9.-]+(:\d+)?/[\w.~+/-]+", name, re.ASCII)
+    ):
+        return None
+    return name
+
+
+def _root(path: str) -> str:
+    if not path:
+        raise _invalid("its path is empty, as from a variable that is not set")
+    return os.path.realpath(os.path.expanduser(path), strict=True)
+
+
+@contextmanager
+def _refusing(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise _invalid(f"{error.filename}: {error.strerror}") from error
     except (subprocess.SubprocessError, ValueError) as error:
@@ -76,24 +124,6 @@ def _links_to_own_file(root: str, link: str, scopes: Sequence[str]) -> bool:
         and {"..", ".git"}.isdisjoint(inside.split("/"))
         and _covers(scopes, inside)
     )
-
-
-def _repository(remote: str) -> str:
-    """`git:<host>[:port]/<path>`, whichever way the remote is spelled."""
-    if "://" not in remote:
-        host, _, path = remote.partition(":")
-        remote = f"ssh://{host}/{path}"
-    url = urlsplit(remote)
-    port = "" if url.port in (None, _DEFAULT_PORTS.get(url.scheme)) else f":{url.port}"
-    parts = [part for part in url.path.split("/") if part]
-    name = f"git:{url.hostname or ''}{port}/{'/'.join(parts).removesuffix('.git')}"
-    if (
-        url.scheme not in _DEFAULT_PORTS
-        or any((url.password, url.query, url.fragment, {".", ".."}.intersection(parts)))
-        or not re.fullmatch(r"git:[a-z0-9.-]+(:\d+)?/[\w.~+/-]+", name, re.ASCII)
-    ):
-        raise _invalid("its origin is not the address of a Git server, free of credentials")
-    return name
 
 
 def _machine_id() -> str:

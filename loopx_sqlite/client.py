@@ -15,13 +15,21 @@ from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.revocation import DEFAULT_DELAY_SECONDS, Revocation
 from loopx_sqlite.leases.rules import LeaseChange
 from loopx_sqlite.leases.times import Clock
 from loopx_sqlite.leases.todos import Addition, Completion
 from loopx_sqlite.promoted import history
 from loopx_sqlite.promoted.backend import PromotedGoal
 from loopx_sqlite.promoted.history import LeaseEvent
-from loopx_sqlite.results import Inspection, LeaseResult, Reading, ReleaseResult, TodoResult
+from loopx_sqlite.results import (
+    Inspection,
+    LeaseResult,
+    Reading,
+    ReleaseResult,
+    RevokeResult,
+    TodoResult,
+)
 
 if TYPE_CHECKING:
     from loopx_sqlite.unpromoted.backend import UnpromotedGoal
@@ -108,7 +116,7 @@ class Client:
             expected_version,
             ttl_seconds,
             write_scopes=write_scopes,
-            write_worktree=os.fspath(write_worktree) if write_worktree else None,
+            write_worktree=None if write_worktree is None else os.fspath(write_worktree),
         )
         return LeaseResult(self._backend().run(LeaseChange(request)), request)
 
@@ -162,6 +170,20 @@ class Client:
             "release", self.goal_id, todo_id, owner, idempotency_key, expected_version
         )
         return ReleaseResult(self._backend().run(LeaseChange(request)), request)
+
+    def revoke(
+        self,
+        todo_id: str,
+        *,
+        epoch: int,
+        reason: str | None = None,
+        delay_seconds: int = DEFAULT_DELAY_SECONDS,
+    ) -> RevokeResult:
+        """Spend the key of the lease at `epoch` now, and let others in after `delay_seconds`."""
+        revocation = Revocation(
+            self.goal_id, todo_id, epoch=epoch, reason=reason, delay_seconds=delay_seconds
+        )
+        return RevokeResult(self._backend().run(revocation))
 
     def leases(self) -> list[Inspection]:
         """Every lease record, ended ones too, in order of Todo id."""

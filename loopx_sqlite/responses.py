@@ -55,6 +55,11 @@ def lease_change(request: Request, outcome: Outcome) -> JsonObject:
     return response | _current(outcome) | _delivery(result["changed"])
 
 
+def revocation(outcome: Outcome) -> JsonObject:
+    response = heading("revoke") | outcome.result | (_commit(outcome) if outcome.entry else {})
+    return response | {"status": outcome.status, "historical": outcome.is_from_history}
+
+
 def todo_change(outcome: Outcome) -> JsonObject:
     changed = bool(outcome.entry and outcome.entry.events)
     response: JsonObject = {"ok": True, "status": outcome.status}

@@ -57,6 +57,11 @@ class ReleaseResult(Result):
         return Lease(record) if record else None
 
 
+class RevokeResult(ReleaseResult):
+    def as_json(self) -> JsonObject:
+        return responses.revocation(self._outcome)
+
+
 class TodoResult(ReleaseResult):
     """Of a change to a Todo. `lease` is the one that the change released."""
 
@@ -97,12 +102,18 @@ class Inspection:
         if lease is None or lease.is_live(facts.now):
             self.status = obstacle.code if obstacle else "active" if lease else "none"
         else:
-            self.status = "expired" if lease.status == "active" else "released"
+            ran_out = lease.status == "active" or "lost_to" in lease.record
+            self.status = "expired" if ran_out and not lease.revocation else "released"
 
     @property
     def active(self) -> bool:
         """Whether the lease's owner may work on the Todo now."""
         return self.status == "active"
+
+    @property
+    def keeps_others_out(self) -> bool:
+        """True of every live lease, even one that its owner can no longer use."""
+        return bool(self.lease and self.lease.is_live(self.now))
 
     @property
     def reason(self) -> str | None:

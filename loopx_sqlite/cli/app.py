@@ -58,7 +58,7 @@ _GROUPS = [
         "Hold, renew and hand over leases on Todos.",
         "inspect --goal-id example-goal --todo-id todo_work",
         {
-            "lease_actions": "inspect acquire renew transfer release",
+            "lease_actions": "inspect acquire renew transfer release revoke",
             "lease_run": "run",
             "lease_tables": "list history",
         },

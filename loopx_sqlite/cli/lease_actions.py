@@ -10,6 +10,7 @@ from loopx_sqlite.cli.base import Command, failure, format_option, goal_id_optio
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.render import duration, lease_page
 from loopx_sqlite.contract.errors import Error, InvalidInput
+from loopx_sqlite.leases.revocation import DEFAULT_DELAY_SECONDS
 from loopx_sqlite.results import Inspection
 
 # By the name of the matching parameter of `Goal`: the flag, and how click is to read it.
@@ -65,6 +66,8 @@ def _build(
             for name, value in flags.items()
             if value is not False and value not in (None, "", ())
         }
+        if flags["write_worktree"] == "":  # Dropping it would quietly change what is reserved.
+            given["write_worktree"] = ""
         _check_flags(action, given, required, allowed)
         with open_goal(goal_id) as goal:
             result = getattr(goal, action)(todo_id, **given)
@@ -138,3 +141,30 @@ transfer_command = partial(
 release_command = partial(
     _build, "release", "Give a lease up.", f"{_AS_HOLDER} --expected-version 2", _PROOF
 )
+
+
+@click.command("revoke", cls=_LeaseCommand, commits=True)
+@goal_id_option
+@click.option("--todo-id", required=True, help="The Todo.")
+@click.option("--epoch", type=int, required=True, help="The lease's epoch, as `inspect` shows it.")
+@click.option("--reason", help="Why, for the record.")
+@click.option(
+    "--delay-seconds",
+    type=int,
+    default=DEFAULT_DELAY_SECONDS,
+    show_default=True,
+    help="Keep others out this long, while the holder's work stops.",
+)
+@format_option
+def revoke_command(goal_id: str, todo_id: str, **options: Any) -> None:
+    """Take a lease from its holder, without its key.
+
+    The key is spent at once. Sent again, it never touches a later holder.
+
+    \b
+    Example:
+      loopx-sqlite task-lease revoke --goal-id example-goal --todo-id todo_work --epoch 1
+    """
+    with open_goal(goal_id) as goal:
+        payload = goal.revoke(todo_id, **options).as_json()
+    respond(payload, lambda: _page(payload))

@@ -1,13 +1,16 @@
 """A Goal's state at one cursor, as an immutable value."""
 
 import gc
+from collections.abc import Container
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
+
+_T = TypeVar("_T")
 
 
 class Projection:
@@ -15,10 +18,19 @@ class Projection:
 
     Projections are large and commits change little of them. So one that is made from another
     keeps the text and the parsed value of each top-level member that did not change, and
-    `before.member("todos") is after.member("todos")` says that the Todos are the same.
+    `before.member("todos") is after.member("todos")` says that the Todos are the same. A
+    member that is a list also keeps the text and the value of each item that a splice leaves.
     """
 
-    __slots__ = ("_digest", "_edit", "_member_texts", "_members", "text")
+    __slots__ = (
+        "_digest",
+        "_edit",
+        "_item_texts",
+        "_member_digests",
+        "_member_texts",
+        "_members",
+        "text",
+    )
 
     def __init__(self, text: bytes, digest: str | None = None) -> None:
         """Wrap the text of an object that is known to be canonical. Otherwise use `of`."""
@@ -26,7 +38,9 @@ class Projection:
         self._digest = digest
         self._members: JsonObject | None = None
         self._member_texts: dict[str, bytes] | None = None
-        self._edit: tuple[str, list[JsonObject]] | None = None
+        self._member_digests: dict[str, str] = {}
+        self._item_texts: dict[str, list[bytes]] = {}
+        self._edit: tuple[bytes, list[JsonObject]] | None = None
 
     @classmethod
     def of(cls, value: JsonObject) -> "Projection":
@@ -72,22 +86,40 @@ class Projection:
         """The canonical text of one top-level value."""
         return self._texts()[key]
 
-    def edited(self, operations: list[JsonObject]) -> "Projection":
-        """The projection after these delta operations, which it takes ownership of."""
+    def member_digest(self, key: str) -> str:
+        """The SHA-256 of that text."""
+        if key not in self._member_digests:
+            self._member_digests[key] = sha256(self.member_text(key)).hexdigest()
+        return self._member_digests[key]
+
+    def edited(self, operations: list[JsonObject], *, same_delta: bool = False) -> "Projection":
+        """The projection after these delta operations, which it takes ownership of.
+
+        With `same_delta`, they continue those that made this projection.
+        """
         texts = self._texts()
-        touched = {operation["path"][0] for operation in operations}
-        changed = deltas.apply(
-            {key: self.member(key) for key in touched & texts.keys()}, operations
-        )
-        kept = {key: text for key, text in texts.items() if key not in touched}
-        parsed = {key: value for key, value in self._parsed_members().copy().items() if key in kept}
-        result = self.of_members(kept | _encode_members(changed), parsed | changed)
-        result._edit = self.digest, operations
+        by_member: dict[str, list[JsonObject]] = {}
+        for operation in operations:
+            by_member.setdefault(operation["path"][0], []).append(operation)
+        changed = deltas.apply({k: self.member(k) for k in by_member if k in texts}, operations)
+
+        new_texts, items = _except(texts, by_member), _except(self._item_texts, by_member)
+        for key, value in changed.items():
+            if all(each["op"] == "splice" and each["path"] == [key] for each in by_member[key]):
+                items[key] = _spliced(self._items(key), by_member[key])
+                new_texts[key] = _join_items(items[key])
+            else:
+                new_texts |= _encode_members({key: value})
+        result = self.of_members(new_texts, _except(self._parsed_members(), by_member) | changed)
+        result._item_texts = items
+        result._member_digests = _except(self._member_digests, by_member)
+        origin, earlier = self._edit if same_delta and self._edit else (self.text, [])
+        result._edit = origin, earlier + operations
         return result
 
     def operations_from(self, before: "Projection") -> list[JsonObject]:
         """Delta operations that turn `before` into this projection."""
-        if self._edit and self._edit[0] == before.digest:
+        if self._edit and self._edit[0] == before.text:
             return self._edit[1]
         old, new = before._texts(), self._texts()
         return deltas.between(
@@ -115,6 +147,35 @@ class Projection:
             members = self._parsed_members()
             self._member_texts = _split(self.text, members) or _encode_members(members)
         return self._member_texts
+
+    def _items(self, key: str) -> list[bytes]:
+        """The canonical text of each item of a member that is a list."""
+        if key not in self._item_texts:
+            values, texts = self.member(key), []
+            with suppress(TypeError):  # A lone surrogate.
+                # Copied, because orjson leaves kilobytes of spare room in each result.
+                texts = [bytes(memoryview(canonical.encode_unchecked(item))) for item in values]
+            if _join_items(texts) != self.member_text(key):
+                texts = [canonical.encode(item, 2) for item in values]
+            self._item_texts[key] = texts
+        return self._item_texts[key]
+
+
+def _spliced(items: list[bytes], splices: list[JsonObject]) -> list[bytes]:
+    items = items.copy()
+    for splice in splices:
+        start, inserted = splice["index"], splice["insert"]
+        items[start : start + splice["remove"]] = [canonical.encode(item, 2) for item in inserted]
+    return items
+
+
+def _join_items(items: list[bytes]) -> bytes:
+    return b"[%b]" % b",".join(items)
+
+
+def _except(by_key: dict[str, _T], keys: Container[str]) -> dict[str, _T]:
+    # Of a copy, because another thread may be adding to it.
+    return {key: value for key, value in by_key.copy().items() if key not in keys}
 
 
 def _split(text: bytes, members: JsonObject) -> dict[str, bytes] | None:

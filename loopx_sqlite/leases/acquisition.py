@@ -2,18 +2,17 @@
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases import gates, scopes
-from loopx_sqlite.leases.checks import exhausted, require, stale_version
+from loopx_sqlite.leases.checks import exhausted, require, revoked_from, stale_version
 from loopx_sqlite.leases.facts import Decision, Facts
-from loopx_sqlite.leases.lease import Lease, new_record
+from loopx_sqlite.leases.lease import Lease, new_record, released, revoked
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
 
 
 def decide(facts: Facts, request: Request) -> Decision:
     todo_id = request.todo_id
-    # One unreadable lease might be holding any scope, so it blocks them all.
-    leases = {other: Lease(record) for other, record in facts.leases.items()}
-    current, todo = leases.pop(todo_id, None), facts.todo(todo_id)
+    others = [lease for lease in facts.unreleased_leases() if lease.todo_id != todo_id]
+    current, todo = facts.lease(todo_id), facts.todo(todo_id)
     require(
         facts,
         request,
@@ -23,16 +22,17 @@ def decide(facts: Facts, request: Request) -> Decision:
         or stale_version(current, request.expected_version),
     )
     result: JsonObject = {"changed": False, "handoff_mode": facts.mode}
-    if current and facts.is_effective(current):
+    # Whatever has become of its holder, who may still be at work.
+    if current and current.is_live(facts.now):
         require(facts, request, facts.divergence(current) or _not_the_same(current, request))
+        require(facts, request, facts.supersession(current))
         require(facts, request, _gate(facts, todo_id) or facts.wait(todo_id))
         return Decision(result | {"lease": current.record})
-    if current and current.idempotency_key == request.key:
+    if current and current.had_key(request.key):
         require(facts, request, _spent_key(request))
 
     version, epoch = (current.version, current.lease_epoch) if current else (0, 0)
-    if type(floor := facts.member("lease_epoch_floor")) is int:
-        epoch = max(epoch, floor)  # Set by a restore: this Todo's id may have been in lost commits.
+    epoch = max(epoch, facts.epoch_floor())  # This id may have been lost, or pruned, before.
     record = new_record(
         facts.goal_id,
         todo_id,
@@ -52,15 +52,32 @@ def decide(facts: Facts, request: Request) -> Decision:
             reason = f"the worktree is of {workspace['repository']}, not the Todo's repository"
             require(facts, request, Obstacle("lease_workspace_repository_mismatch", reason))
     if request.write_scopes:
-        conflict, advisories = scopes.collisions(
-            record, filter(facts.is_effective, leases.values())
-        )
+        live = [lease for lease in others if lease.is_live(facts.now)]
+        conflict, advisories = scopes.collisions(record, live)
         require(facts, request, conflict)
         if advisories:
             result["integration_overlap_advisories"] = advisories
     require(facts, request, exhausted(version, epoch))
     require(facts, request, _gate(facts, todo_id, request.owner) or facts.wait(todo_id))
-    return Decision(result | {"changed": True, "lease": record}, [record])
+    result |= {"changed": True, "lease": record}
+    if ended := _overtaken(facts, others, record, current):
+        result["leases_ended"] = ended
+    return Decision(result, [*ended, record])
+
+
+def _overtaken(
+    facts: Facts, others: list[Lease], granted: JsonObject, replaced: Lease | None
+) -> list[JsonObject]:
+    """The end of each lease that a clock stepping back could otherwise revive beside this grant."""
+    ended = []
+    for lease in others:
+        if not lease.is_live(facts.now) and scopes.collisions(granted, [lease])[0]:
+            ended.append(released(lease.record, facts.now) | {"lost_to": granted["todo_id"]})
+        # The record that this grant replaces is all that shows that such a lease is void.
+        elif replaced and not lease.revocation and facts.is_superseded_by(lease, replaced):
+            reason = f"its write scopes were granted for {replaced.todo_id}"
+            ended.append(revoked(lease, reason, facts.now, max(lease.expiry, facts.now)))
+    return ended
 
 
 def still_held(facts: Facts, granted: Lease) -> Lease:
@@ -70,6 +87,8 @@ def still_held(facts: Facts, granted: Lease) -> Lease:
     require(facts, request, facts.mode_obstacle("legacy", "soft_claim"))
     require(facts, request, facts.ineligibility(request.owner, facts.todo(todo_id)))
     lease = facts.lease(todo_id)
+    if lease and lease.revocation and lease.lease_epoch == granted.lease_epoch:
+        require(facts, request, lease.revoked())
     held = (
         lease is not None
         and lease.is_live(facts.now)
@@ -79,6 +98,7 @@ def still_held(facts: Facts, granted: Lease) -> Lease:
     )
     require(facts, request, None if held else _spent_key(request))
     assert lease is not None
+    require(facts, request, facts.supersession(lease))
     if lease.record.get("write_workspace") != granted.record.get("write_workspace"):
         reason = "the lease is now for another worktree"
         require(facts, request, Obstacle("lease_workspace_divergence", reason))
@@ -87,6 +107,11 @@ def still_held(facts: Facts, granted: Lease) -> Lease:
 
 
 def _not_the_same(lease: Lease, request: Request) -> Obstacle | None:
+    if spent := revoked_from(lease, request.key):
+        return spent
+    if lease.revocation:
+        reason = f"its lease was revoked, and {lease.owner} has until {lease.expires_at} to stop"
+        return Obstacle("todo_lease_conflict", reason)
     if (lease.owner, lease.idempotency_key) != (request.owner, request.key):
         under = " under another key" if lease.owner == request.owner else ""
         reason = f"{lease.owner} holds it{under} until {lease.expires_at}"

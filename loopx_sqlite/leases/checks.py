@@ -41,3 +41,7 @@ def exhausted(*counters: int) -> Obstacle | None:
     if max(counters) < MAX_SAFE_INTEGER:
         return None
     return Obstacle("lease_generation_exhausted", "its version or epoch can go no higher")
+
+
+def revoked_from(lease: Lease | None, key: str | None) -> Obstacle | None:
+    return lease.revoked() if lease and lease.revocation and lease.had_key(key) else None

@@ -1,12 +1,13 @@
 """What the rules decide on, wherever it was read from, and what follows directly from it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from shlex import quote
 from typing import Any, NamedTuple
 
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
-from loopx_sqlite.leases import waits
+from loopx_sqlite.leases import members, scopes, waits
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.todo import Todo
@@ -18,6 +19,13 @@ class Decision(NamedTuple):
     result: JsonObject
     leases: Sequence[JsonObject] = ()
     todos: Sequence[JsonObject] = ()
+    details: Sequence[JsonObject] = ()
+    added: Sequence[str] = ()
+    """The ids among `todos` that are new, in the order in which they are to be worked on."""
+    dropped: Collection[str] = ()
+    """The ids of the Todos that leave the state, with their leases."""
+    members: Sequence[tuple[str, Any]] = ()
+    """Other members of the state to set, by name."""
 
 
 class Facts:
@@ -83,11 +91,47 @@ class Facts:
             return Obstacle("todo_not_executable", "the Todo is a user's action, not an agent's")
         return None
 
-    def is_effective(self, lease: Lease) -> bool:
-        """Whether the lease keeps others out: it is live, and its owner is still eligible."""
-        return lease.is_live(self.now) and not self.ineligibility(
-            lease.owner, self.todo(lease.todo_id)
-        )
+    def holder_ineligibility(self, lease: Lease, todo: Todo | None) -> Obstacle | None:
+        """Why the holder of `lease` may no longer work on `todo`."""
+        return self.ineligibility(lease.owner, todo)
+
+    def unreleased_leases(self) -> list[Lease]:
+        """Live and expired ones. One that cannot be read might hold any scope, so it raises."""
+        return [Lease(each) for each in self.leases.values() if each.get("status") != "released"]
+
+    def is_superseded_by(self, lease: Lease, other: Lease) -> bool:
+        """Whether `other` was granted the scopes of `lease` while that was not in force.
+
+        Our own grants end such a lease, but LoopX's do not. It would come back into force if its
+        holder were registered again, or the clock stepped back.
+        """
+        if other.todo_id == lease.todo_id or not scopes.clashes(lease, other):
+            return False
+        # LoopX's rule is narrower: what it does not call a clash, it grants side by side.
+        if not scopes.clashes_for_loopx(lease, other):
+            return lease.expiry <= other.acquired and self.was_granted_after(other, lease)
+        has_ended = not other.is_live(self.now) and other.ended <= lease.acquired
+        return not has_ended and self.was_granted_after(other, lease)
+
+    def was_granted_after(self, lease: Lease, other: Lease) -> bool:
+        """Within one second the records cannot tell. Then each is later, so that both lose."""
+        return lease.acquired >= other.acquired
+
+    def supersession(self, lease: Lease) -> Obstacle | None:
+        """Why a live lease is void all the same: it was revoked, or its scopes went to another."""
+        if lease.revocation:
+            return lease.revoked()
+        if not lease.record.get("write_scopes"):
+            return None
+        for record in self.leases.values():
+            if _may_supersede(record, lease) and self.is_superseded_by(lease, Lease(record)):
+                reason = f"its write scopes have since been granted for {record['todo_id']}"
+                return Obstacle("lease_superseded", reason, superseded_by=record["todo_id"])
+        return None
+
+    def epoch_floor(self) -> int:
+        floor = self.member(members.EPOCH_FLOOR)
+        return floor if type(floor) is int else 0
 
     def divergence(self, lease: Lease | None) -> Obstacle | None:
         leased = lease.record.get("write_repository") if lease else None
@@ -119,13 +163,19 @@ class Facts:
         if lease is None or not lease.is_live(self.now):
             return None
         return (
-            self.ineligibility(lease.owner, self.todo(lease.todo_id))
+            self.supersession(lease)
+            or self.holder_ineligibility(lease, self.todo(lease.todo_id))
             or self.divergence(lease)
             or self.wait(lease.todo_id)
         )
 
     def refusal(
-        self, action: str, todo_id: str, obstacle: Obstacle, agent: str, expected: int | None
+        self,
+        action: str,
+        todo_id: str,
+        obstacle: Obstacle,
+        agent: str = "",
+        expected: int | None = None,
     ) -> Refused:
         """`obstacle` with the state of the Todo and its lease, and a command to run next."""
         lease, todo = self.lease(todo_id), self.todo(todo_id)
@@ -155,8 +205,23 @@ class Facts:
             return "See the Goal's Todos:" + command("todo list", goal_id=goal_id)
         if code == "write_scope_conflict":
             return "Wait, or narrow the scopes. See:" + command("task-lease list", goal_id=goal_id)
-        if code.startswith(("goal_", "completion_", "handoff_mode_retired")):
+        if code == "handoff_mode_retired":
+            options = f"--goal-id {quote(goal_id)} --plan plan.json"
+            return (
+                "LoopX can change the mode. Have it make a plan, and then carry that out:"
+                f"\n  loopx handoff-mode plan-migration {options} --mode hard_lease"
+                f"\n  loopx handoff-mode migrate {options} --plan-sha256 DIGEST --execute"
+            )
+        if code.startswith(("goal_", "completion_")):
             return "Only LoopX can take this further."
         return "See where the lease stands before sending another request:" + command(
             "task-lease inspect", goal_id=goal_id, todo_id=todo_id
         )
+
+
+def _may_supersede(record: JsonObject, lease: Lease) -> bool:
+    """A quick test that passes over the many leases which were released before `lease` began."""
+    if not record.get("write_scopes"):
+        return False
+    began = str(lease.record.get("acquired_at"))
+    return record.get("status") != "released" or str(record.get("updated_at")) > began

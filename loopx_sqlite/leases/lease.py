@@ -1,5 +1,6 @@
 """A stored lease record, read as typed values."""
 
+import math
 from collections.abc import Sequence
 
 from loopx_sqlite.contract import canonical
@@ -7,6 +8,7 @@ from loopx_sqlite.contract.advice import restore_command
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable
 from loopx_sqlite.leases import names, times
+from loopx_sqlite.leases.obstacle import Obstacle
 
 SCHEMA_VERSION = "task_lease_v0"
 
@@ -52,6 +54,35 @@ class Lease:
         if not isinstance(scopes, list) or not all(isinstance(scope, str) for scope in scopes):
             raise self._corrupt("write_scopes")
         return list(scopes)
+
+    @property
+    def acquired(self) -> float:
+        """When it was granted, in epoch seconds."""
+        return times.parse(self.record.get("acquired_at")) or 0.0
+
+    @property
+    def ended(self) -> float:
+        """When it was released; or else when it expires, or did."""
+        if self.status == "active":
+            return self.expiry
+        return times.parse(self.record.get("updated_at")) or 0.0
+
+    @property
+    def revocation(self) -> JsonObject | None:
+        """If it was revoked: the `reason`, `revoked_at`, and the `idempotency_key` that it had."""
+        found = self.record.get("revocation")
+        return found if isinstance(found, dict) else None
+
+    def revoked(self) -> Obstacle:
+        """Why a revoked lease cannot be used."""
+        reason = (self.revocation or {}).get("reason")
+        return Obstacle(
+            "lease_revoked", "the lease was revoked" + (f" ({reason})" if reason else "")
+        )
+
+    def had_key(self, key: str | None) -> bool:
+        spent = self.revocation.get("idempotency_key") if self.revocation else self.idempotency_key
+        return key in (self.idempotency_key, spent)
 
     def is_live(self, now: float) -> bool:
         return self.status == "active" and self.expiry > now
@@ -132,3 +163,21 @@ def term(now: float, ttl_seconds: float) -> JsonObject:
 def released(record: JsonObject, now: float) -> JsonObject:
     stamp = times.stamp(now)
     return record | {"status": "released", "released_at": stamp, "updated_at": stamp}
+
+
+def revoked(lease: Lease, reason: str | None, now: float, until: float) -> JsonObject:
+    """It keeps others out until `until`. Its key and version change, so that LoopX refuses them."""
+    revocation = {
+        "idempotency_key": lease.idempotency_key,
+        "reason": reason,
+        "revoked_at": times.stamp(now),
+    }
+    record = lease.record | {
+        "idempotency_key": f"revoked:{lease.lease_epoch}",
+        "version": min(lease.version + 1, MAX_SAFE_INTEGER),
+        "lease_epoch": lease.lease_epoch,
+        "revocation": revocation,
+    }
+    if until <= now:
+        return released(record, now)
+    return record | {"updated_at": times.stamp(now), "expires_at": times.stamp(math.ceil(until))}

@@ -7,6 +7,9 @@ from typing import Any
 from loopx_sqlite.contract.canonical import JS_WHITESPACE, is_plain_text
 from loopx_sqlite.contract.errors import InvalidInput
 
+MAX_TEXT_CHARACTERS = 10_000
+
+_KEPT_REASON_BYTES = 500
 _TODO_CHARACTERS = frozenset(ascii_lowercase + digits + "_-")
 _AGENT_CHARACTERS = _TODO_CHARACTERS | frozenset(".:@")
 _KEY_CHARACTERS = _AGENT_CHARACTERS | frozenset(ascii_uppercase + "/")
@@ -71,6 +74,26 @@ def key(value: object) -> str:
         rule = "1 to 160 letters, digits or any of _.:@/-"
         raise invalid("invalid_idempotency_key", "idempotency key", value, rule)
     return text
+
+
+def line(code: str, what: str, text: object) -> str:
+    """Free text, which LoopX shows as one line of Markdown."""
+    words = " ".join(trimmed(text).split())
+    if not (0 < len(words) <= MAX_TEXT_CHARACTERS and is_plain_text(words)):
+        raise invalid(code, what, text, f"1 to {MAX_TEXT_CHARACTERS} characters of text")
+    return words
+
+
+def shortened(reason: str) -> str:
+    """As much of a reason as the state keeps. Its receipt has all of it."""
+    kept = reason.encode()[:_KEPT_REASON_BYTES].decode(errors="ignore")
+    return kept if kept == reason else f"{kept}…"
+
+
+def whole_number(code: str, what: str, value: object, least: int, most: int) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise invalid(code, what, value, f"a whole number from {least} to {most}")
+    return value
 
 
 def is_hex(value: object, length: int) -> bool:

@@ -22,9 +22,9 @@ class Operation(ABC):
     def decide(self, facts: Facts) -> Decision:
         """What to write, or raise `Refused`. It may be asked again, on newer facts."""
 
-    @abstractmethod
     def answers(self, receipt: JsonObject) -> bool:
         """Whether a stored receipt is one that this very request could have had."""
+        return isinstance(receipt.get("result"), dict)
 
     def receipt(self, goal_id: str, result: JsonObject) -> JsonObject:
         """The receipt that records a decision's result."""

@@ -1,7 +1,7 @@
 """What a Todo record may hold, and the summary of the Todos that a projection carries."""
 
+from collections.abc import Sequence
 from hashlib import sha256
-from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -56,14 +56,32 @@ def summary(schema_version: str, count: int, todos_text: bytes) -> JsonObject:
     }
 
 
-def index_todos(todos: Any, todos_text: bytes, model: Any) -> dict[str, JsonObject]:
-    """The Todos by id, once they are shown to be valid and to match their read model.
+def edits(model: JsonObject, count: int, digest: str, written: Sequence[JsonObject]) -> JsonObject:
+    """What changes in `model` when these Todos are written, leaving `count` with this digest."""
+    wanted: JsonObject = {"records_sha256": digest, "todo_count": count}
+    # A longer list locks older releases of LoopX out, so it waits until a record needs it.
+    lacking = set(_LATER_FIELDS).difference(model["contract_fields"])
+    if not all(map(lacking.isdisjoint, written)):
+        wanted["contract_fields"] = FIELDS[model["schema_version"]]
+    return {key: value for key, value in wanted.items() if model[key] != value}
 
-    Thousands of Todos come in a handful of shapes, so each distinct shape is checked once.
-    """
-    if not isinstance(todos, list) or not {dict}.issuperset(map(type, todos)):
-        raise BadState("todos is not a list of objects")
-    absent_fields = _check_model(model, len(todos), todos_text)
+
+def check_model(model: Any, count: int, digest: str) -> set[str]:
+    """Returns the fields that the release which wrote `model` did not know."""
+    if not isinstance(model, dict) or (schema := str(model.get("schema_version"))) not in FIELDS:
+        raise BadState("todo_read_model is missing or of an unknown version")
+    if (model.get("todo_count"), model.get("records_sha256")) != (count, digest):
+        raise BadState("todo_read_model does not match the Todos")
+    for lacking in _OLDER_LISTS_LACK:
+        absent = set(_LATER_FIELDS[:lacking])
+        known = [name for name in FIELDS[schema] if name not in absent]
+        if model.get("contract_fields") == known:
+            return absent
+    raise BadState("todo_read_model lists fields that this release does not know")
+
+
+def check_todos(todos: list[JsonObject], absent_fields: set[str]) -> None:
+    """Thousands of Todos come in a handful of shapes, so each distinct shape is checked once."""
     try:
         ids = list(map(itemgetter("todo_id"), todos))
         shapes = {(todo["schema_version"], *todo) for todo in todos}
@@ -76,8 +94,6 @@ def index_todos(todos: Any, todos_text: bytes, model: Any) -> dict[str, JsonObje
         raise BadState("a Todo has a list or an object where text belongs") from None
     if texts - {str} or flags - {bool} or "" in ids:
         raise BadState("a Todo's todo_id, text or done has the wrong type")
-    if not all(earlier < later for earlier, later in pairwise(ids)):
-        raise BadState("the Todos are not in order of todo_id, each once")
     for schema, *fields in shapes:
         if schema not in _RECORD_FIELDS:
             raise BadState(f"a Todo has the unknown schema_version {schema!r:.80}")
@@ -88,22 +104,6 @@ def index_todos(todos: Any, todos_text: bytes, model: Any) -> dict[str, JsonObje
     for kind in kinds:
         if not _is_valid_kind(*kind):
             raise BadState(f"a Todo's role, status, done and archive_state are {kind[1:]!r:.200}")
-    return dict(zip(ids, todos, strict=True))
-
-
-def _check_model(model: Any, count: int, todos_text: bytes) -> set[str]:
-    """Returns the fields that the release which wrote `model` did not know."""
-    if not isinstance(model, dict) or str(schema := model.get("schema_version")) not in FIELDS:
-        raise BadState("todo_read_model is missing or of an unknown version")
-    expected = summary(str(schema), count, todos_text)
-    if any(model.get(key) != expected[key] for key in ("todo_count", "records_sha256")):
-        raise BadState("todo_read_model does not match the Todos")
-    for lacking in _OLDER_LISTS_LACK:
-        absent = set(_LATER_FIELDS[:lacking])
-        known = [name for name in expected["contract_fields"] if name not in absent]
-        if model.get("contract_fields") == known:
-            return absent
-    raise BadState("todo_read_model lists fields that this release does not know")
 
 
 def _is_valid_kind(schema: str, role: Any, status: Any, done: bool, archive_state: Any) -> bool:

@@ -52,7 +52,7 @@ class Request:
         self.expected_version = expected_version
         if write_scopes:
             self.write_scopes = scopes.checked(write_scopes)
-        if write_worktree:
+        if write_worktree is not None:
             from loopx_sqlite.leases import worktree  # It brings in subprocess.
 
             self.write_workspace = worktree.observe(write_worktree, self.write_scopes)

@@ -10,6 +10,7 @@ from loopx_sqlite.leases.checks import (
     inactive,
     other_holder,
     require,
+    revoked_from,
     stale_version,
 )
 from loopx_sqlite.leases.facts import Decision, Facts
@@ -25,7 +26,7 @@ class LeaseChange(Operation):
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.action = request.action
+        self.action, self.todo_id = request.action, request.todo_id
         identity, self.request_digest = request.digests()
         self.operation_id = f"lease-{request.action}:{identity}"
         self.receipt_schema = f"loopx_canonical_task_lease_{request.action}_receipt_v0"
@@ -35,6 +36,7 @@ class LeaseChange(Operation):
         if request.action == "acquire":
             return acquisition.decide(facts, request)
         lease = facts.lease(request.todo_id)
+        require(facts, request, revoked_from(lease, request.key))
         if request.action == "release":
             return _release(facts, request, lease)
         if request.action == "renew":
@@ -120,6 +122,7 @@ def _held(
     )
     require(facts, request, obstacle, worker)
     assert lease is not None
+    require(facts, request, facts.supersession(lease))
     return lease
 
 

@@ -16,8 +16,8 @@ from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.request import check_version
 from loopx_sqlite.leases.todo import Todo
 
-MAX_TEXT_CHARACTERS = 10_000
 PRIORITIES = ("P0", "P1", "P2", "P3", "P4")
+_RESEARCH_FIELDS = ("explore_result_node_refs", "replan_obligation_id")
 
 
 class Addition(Operation):
@@ -36,7 +36,7 @@ class Addition(Operation):
         excluded_agents: Sequence[str],
         resume_when: str | None,
     ) -> None:
-        priority, title = "P1", _one_line("invalid_todo_text", "Todo text", text)
+        priority, title = "P1", names.line("invalid_todo_text", "Todo text", text)
         if title[:4].upper() in [f"[{level}]" for level in PRIORITIES] and title[4:].strip():
             priority, title = title[1:3].upper(), title[4:].strip()
         self._fields: JsonObject = {
@@ -134,7 +134,7 @@ class Completion(Operation):
         self._expected_version = expected_version
         self._outcome: JsonObject = {"no_followup": True} if no_followup else {}
         if evidence:
-            self._outcome["evidence"] = _one_line("invalid_evidence", "evidence", evidence)
+            self._outcome["evidence"] = names.line("invalid_evidence", "evidence", evidence)
         # A lease completes its Todo once, so it names the operation and a resend is a replay.
         identity = [goal_id, self._todo_id, self._owner, self._key, expected_version]
         name = canonical.digest(identity)[:32] if self._key else os.urandom(16).hex()
@@ -157,8 +157,10 @@ class Completion(Operation):
             raise self._refusal(facts, obstacle)
         if todo.is_done:
             return Decision(body | {"changed": False})
-        held = lease if lease and facts.is_effective(lease) else None
-        obstacle = self._unproved(facts, held) if held else self._unleased(facts, lease)
+        held = lease if lease and _is_usable(facts, lease) else None
+        obstacle = checks.revoked_from(lease, self._key) or (
+            self._unproved(facts, held) if held else self._unleased(facts, lease)
+        )
         if obstacle := obstacle or facts.wait(todo_id) or _needs_loopx(facts, todo):
             raise self._refusal(facts, obstacle)
         now = times.stamp(facts.now)
@@ -179,8 +181,8 @@ class Completion(Operation):
         return None
 
     def _unproved(self, facts: Facts, lease: Lease) -> Obstacle | None:
-        if diverged := facts.divergence(lease):
-            return diverged
+        if void := facts.supersession(lease) or facts.divergence(lease):
+            return void
         if self._key is None:
             return Obstacle("lease_fence_required", "it is leased, so give the lease's key")
         if other := checks.other_holder(lease, self._owner, self._key):
@@ -224,6 +226,11 @@ class Completion(Operation):
         )
 
 
+def _is_usable(facts: Facts, lease: Lease) -> bool:
+    todo = facts.todo(lease.todo_id)
+    return lease.is_live(facts.now) and not facts.holder_ineligibility(lease, todo)
+
+
 def _needs_loopx(facts: Facts, todo: Todo) -> Obstacle | None:
     """Completions that have checks or consequences which we do not model."""
     has = todo.record.get
@@ -235,17 +242,11 @@ def _needs_loopx(facts: Facts, todo: Todo) -> Obstacle | None:
         reason = "it is a gate, a monitor, a blocker or a user's Todo"
     elif has("unblocks_todo_id") or has("capability_binding_ref"):
         reason = "another Todo or a capability depends on how it ends"
+    elif has("action_kind") == "joint_probe" or any(map(has, _RESEARCH_FIELDS)):
+        reason = "LoopX's research gate must pass first"
     else:
         return None
     return Obstacle("completion_requires_loopx", reason)
-
-
-def _one_line(code: str, what: str, text: object) -> str:
-    """LoopX shows the text as one Markdown line."""
-    line = " ".join(names.trimmed(text).split())
-    if not (0 < len(line) <= MAX_TEXT_CHARACTERS and canonical.is_plain_text(line)):
-        raise names.invalid(code, what, text, f"1 to {MAX_TEXT_CHARACTERS} characters of text")
-    return line
 
 
 def _wait(text: str) -> str:

@@ -3,7 +3,7 @@
 import random
 import time
 
-from loopx_sqlite import responses
+from loopx_sqlite import providers, responses
 from loopx_sqlite.contract.advice import command, restore_command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
@@ -22,35 +22,17 @@ from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import acquisition
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
-from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Operation, Outcome
 from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.leases.state import State
 from loopx_sqlite.leases.times import Clock
 from loopx_sqlite.promoted import receipts
+from loopx_sqlite.promoted.stored_facts import StoredFacts
 from loopx_sqlite.results import Reading
 
 RETRY_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.05
 _DECISION_ATTEMPTS = 3
-
-
-class _SharedFacts(Facts):
-    """Each host registers its own agents, so a holder that is unknown here is still a holder."""
-
-    __slots__ = ()
-
-    def is_effective(self, lease: Lease) -> bool:
-        return self._on_its_host(lease).is_effective(lease)
-
-    def constraint(self, lease: Lease | None) -> Obstacle | None:
-        return self._on_its_host(lease).constraint(lease) if lease else super().constraint(None)
-
-    def _on_its_host(self, lease: Lease) -> Facts:
-        agents = [lease.owner]
-        return Facts(
-            self.goal_id, self.mode, self.todos, self.leases, agents, self.now, self.member
-        )
 
 
 class PromotedGoal:
@@ -74,11 +56,7 @@ class PromotedGoal:
         try:
             with authority.lock:
                 authority.require_writable()
-                fence_text = authority.fence_text()
-                store = authority.store()
-                outcome = self._attempt_until_settled(store, operation, fence_text)
-                if outcome.is_from_history and outcome.entry and isinstance(store, WitnessedStore):
-                    store.acknowledge(outcome.entry.cursor)
+                outcome = self._attempt_until_settled(operation, authority.fence_text())
             if operation.action == "acquire" and outcome.is_from_history:
                 return self._still_held(operation, outcome)
             return outcome
@@ -98,40 +76,41 @@ class PromotedGoal:
         with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
             return self._read()
 
-    def _attempt_until_settled(
-        self, store: Store, operation: Operation, fence_text: bytes
-    ) -> Outcome:
+    def _attempt_until_settled(self, operation: Operation, fence_text: bytes) -> Outcome:
         """Writers on other hosts share no lock file with us, so the CAS can be lost to them."""
         deadline, pause_seconds = time.monotonic() + RETRY_SECONDS, 0.001
-        while isinstance(outcome := self._attempt(store, operation, fence_text), Conflict):
+        while isinstance(outcome := self._attempt(operation, fence_text), Conflict):
             if outcome.kind != "provider_revision_mismatch" or time.monotonic() >= deadline:
                 raise receipts.contended(outcome)
             time.sleep(pause_seconds * random.random())
             pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
         return outcome
 
-    def _attempt(self, store: Store, operation: Operation, fence_text: bytes) -> Outcome | Conflict:
-        with store.writing():
+    def _attempt(self, operation: Operation, fence_text: bytes) -> Outcome | Conflict:
+        with self.authority.writing() as store:
             head = self._require_head(store.head(), operation.action)
             try:
-                request = self._plan(operation, head, fence_text)
+                request = self._plan(store, operation, head, fence_text)
             except (Error, BadState):
                 # A resend needs no lookup of its own: either the rules or the store turn it away.
                 if entry := store.receipt(operation.operation_id):
-                    return receipts.outcome_of(store, operation, entry, "replayed")
+                    return _witness(store, receipts.outcome_of(store, operation, entry, "replayed"))
                 raise
             answer = receipts.send(store, request)
-        return receipts.settle(store, operation, answer, head.cursor)
+        settled = receipts.settle(store, operation, answer, head.cursor)
+        if isinstance(settled, Outcome) and settled.is_from_history:
+            _witness(store, settled)
+        return settled
 
-    def _plan(self, operation: Operation, head: Head, fence_text: bytes) -> Commit:
+    def _plan(self, store: Store, operation: Operation, head: Head, fence_text: bytes) -> Commit:
         state = self._state_at(head)
-        # Giving a lease up needs nobody's permission.
-        needs_agents = operation.action != "release"
+        # Ending a lease needs nobody's permission.
+        needs_agents = operation.action not in ("release", "revoke")
         # The registry is edited under another lock, so an agent may be removed while we decide.
         for _ in range(_DECISION_ATTEMPTS):
             registry = self.registry() if needs_agents else self._registry
             agents = registry.agents(self._goal_id) if needs_agents else []
-            decision = operation.decide(self._facts(state, agents))
+            decision = operation.decide(self._facts(store, state, agents))
             if not needs_agents or self.registry().text == registry.text:
                 break
         else:
@@ -150,8 +129,9 @@ class PromotedGoal:
     def _still_held(self, operation: Operation, outcome: Outcome) -> Outcome:
         """An acquire that succeeds always means "held now", so a resend gets the current lease."""
         try:
-            head = self._require_head(self.authority.store().head(), "acquire")
-            facts = self._facts(self._state_at(head), self.registry().agents(self._goal_id))
+            store = self.authority.store()
+            head = self._require_head(store.head(), "acquire")
+            facts = self._facts(store, self._state_at(head), self.registry().agents(self._goal_id))
         except (Error, BadState) as error:
             reason = "it has a receipt, but the lease as it is now cannot be read."
             code = "canonical_acquire_readback_required"
@@ -173,7 +153,7 @@ class PromotedGoal:
                 if error.code == selector.UNAVAILABLE:
                     raise
                 raise responses.renamed(error, responses.no_commit_code("read")) from error
-            facts = self._facts(self._state_at(head), self.registry().agents(self._goal_id))
+            facts = self._facts(store, self._state_at(head), self.registry().agents(self._goal_id))
         except BadState as error:
             raise self._bad_state(error, "read") from None
         except Error as error:
@@ -183,7 +163,7 @@ class PromotedGoal:
         return Reading(facts, store.provider, head.revision)
 
     def _source(self) -> JsonObject:
-        return self.authority.evidence()
+        return responses.source(*self.authority.last_used())
 
     def _state_at(self, head: Head) -> State:
         state = self._state
@@ -191,11 +171,11 @@ class PromotedGoal:
             state = self._state = State(self._goal_id, head.projection, state)
         return state
 
-    def _facts(self, state: State, agents: list[str]) -> Facts:
-        now = (self._clock or self.authority.now)()
-        member = state.projection.member
-        kind = _SharedFacts if self.authority.is_shared() else Facts
-        return kind(self._goal_id, state.mode, state.todos, state.leases, agents, now, member)
+    def _facts(self, store: Store, state: State, agents: list[str]) -> Facts:
+        now = (self._clock or store.now)()
+        return StoredFacts(
+            state, store, agents, now, is_shared=providers.get(store.provider).is_shared
+        )
 
     def _require_head(self, head: Head | None, action: str) -> Head:
         if head is None:
@@ -216,6 +196,13 @@ class PromotedGoal:
             f"Or go back to a backup:{restore_command(self._goal_id, 'FILE')}",
             **self._source(),
         )
+
+
+def _witness(store: Store, outcome: Outcome) -> Outcome:
+    """Its own writer may never have got that far, and once reported it must not vanish unseen."""
+    if outcome.entry and isinstance(store, WitnessedStore):
+        store.acknowledge(outcome.entry.cursor)
+    return outcome
 
 
 def _changed(code: str, what: str) -> Busy:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.store import Entry, Store
+from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from loopx_sqlite.contract.projection import EMPTY, Projection
+from loopx_sqlite.contract.store import Entry, Store, scan_out_of_range
 from loopx_sqlite.leases import names
+from loopx_sqlite.leases.lease import Lease
 
 _PAGE_COMMITS = 200
 
@@ -33,34 +35,52 @@ def events(store: Store, todo_id: str | None, limit: int, before: int | None) ->
 
     A commit is never cut short, since the next page starts below it. So there may be more.
     """
-    for what, number in (("limit", limit), ("cursor", 1 if before is None else before)):
-        if type(number) is not int or not 0 < number < 2**53:
-            raise names.invalid("invalid_scan_request", what, number, "a whole number from 1")
+    _check("limit", limit, 1)
+    _check("cursor", 1 if before is None else before, 1)
     # With its closing quote, todo_100 does not drag in the windows of todo_1000 and the like.
     mentions = f'{todo_id}"' if todo_id else "lease"
     found: list[LeaseEvent] = []
-    for entry in _entries(store, mentions, before, min(limit, _PAGE_COMMITS)):
-        found += [event for event in events_of(entry) if todo_id in (None, event.todo_id)]
+    for entry in _newest_first(store, mentions, before, min(limit, _PAGE_COMMITS)):
+        found += _events_for(store, entry, todo_id)
         if len(found) >= limit:
             break
     return found
 
 
-def _entries(store: Store, mentions: str, before: int | None, size: int) -> Iterator[Entry]:
-    while page := store.log(before, size, mentions):
-        yield from page
-        if len(page) < size:
-            return
-        before, size = page[-1].cursor, _PAGE_COMMITS
+def page_after(store: Store, todo_id: str | None, after: int) -> tuple[list[LeaseEvent], int]:
+    """The events of some commits past the cursor `after`, oldest first; and where those end."""
+    _check("cursor", after, 0)
+    head = store.head()
+    newest = head.cursor if head else 0
+    if after > newest:
+        raise scan_out_of_range(after, newest)
+    last = min(after + _PAGE_COMMITS, newest)
+    entries = store.log(last + 1, last - after) if last > after else []
+    return [event for entry in entries[::-1] for event in _events_for(store, entry, todo_id)], last
 
 
-def events_of(entry: Entry) -> Iterator[LeaseEvent]:
-    receipt = entry.receipts[0] if entry.receipts else {}
-    result = _object(receipt.get("result")) or receipt
-    lease = _object(result.get("lease")) or _object(
+def grant_cursor(store: Store, lease: Lease) -> int | None:
+    """Where the lease was acquired, if a receipt says so."""
+    for entry in _newest_first(store, f'{lease.todo_id}"', None, 1):
+        found = _object(_result(entry).get("lease"))
+        if entry.events and found.get("todo_id") == lease.todo_id:
+            if found.get("acquired_at") != lease.record.get("acquired_at"):
+                return None
+            if entry.operation_id.startswith("lease-acquire"):
+                return entry.cursor
+    return None
+
+
+def events_of(entry: Entry, state: Projection = EMPTY) -> Iterator[LeaseEvent]:
+    """`state` is the one after the commit. It supplies the leases that the receipt leaves out."""
+    receipt, result = entry.receipts[0] if entry.receipts else {}, _result(entry)
+    kind = entry.operation_id.partition(":")[0]
+    action = str(receipt.get("command") or kind.removeprefix("lease-").removeprefix("todo-"))
+    own = _object(result.get("lease")) or _object(
         _object(result.get("terminal_decision")).get("next_lease")
     )
-    kind = entry.operation_id.partition(":")[0]
+    ended = {lease["todo_id"]: lease for lease in result.get("leases_ended", ()) if _object(lease)}
+    stored = {lease["todo_id"]: lease for lease in state.member("leases", ())}
     changed = [
         target.removeprefix("lease:")
         for event in entry.events
@@ -68,11 +88,16 @@ def events_of(entry: Entry) -> Iterator[LeaseEvent]:
         for target in map(str, targets)
         if target.startswith("lease:")
     ]
-    unchanged = [str(lease["todo_id"])] if kind.startswith("lease-") and "todo_id" in lease else []
-    for todo_id in changed or unchanged:
+    unchanged = [str(own["todo_id"])] if kind.startswith("lease-") and "todo_id" in own else []
+    for todo_id in sorted(changed or unchanged, key=lambda todo_id: todo_id not in ended):
+        lease, what = own or stored.get(todo_id, {}), action
+        if todo_id in ended:
+            lease, what = ended[todo_id], "revoke" if "revocation" in ended[todo_id] else "expire"
+        elif action == "update" and lease.get("status") == "released":  # LoopX blocked the Todo.
+            what = "release"
         yield LeaseEvent(
             entry.cursor,
-            str(receipt.get("command") or kind.removeprefix("lease-").removeprefix("todo-")),
+            what,
             todo_id,
             bool(changed),
             (lease.get("updated_at") or result.get("completed_at")) if changed else None,
@@ -82,6 +107,31 @@ def events_of(entry: Entry) -> Iterator[LeaseEvent]:
             lease.get("expires_at") if lease.get("status") == "active" else None,
             entry.operation_id,
         )
+
+
+def _events_for(store: Store, entry: Entry, todo_id: str | None) -> list[LeaseEvent]:
+    found = [event for event in events_of(entry) if todo_id in (None, event.todo_id)]
+    if all(event.owner for event in found):
+        return found
+    state = store.scan(entry.cursor - 1, 1).transactions[0][1]
+    return [event for event in events_of(entry, state) if todo_id in (None, event.todo_id)]
+
+
+def _newest_first(store: Store, mentions: str, before: int | None, size: int) -> Iterator[Entry]:
+    while page := store.log(before, size, mentions):
+        yield from page
+        if len(page) < size:
+            return
+        before, size = page[-1].cursor, _PAGE_COMMITS
+
+
+def _check(what: str, number: int, least: int) -> None:
+    names.whole_number("invalid_scan_request", what, number, least, MAX_SAFE_INTEGER)
+
+
+def _result(entry: Entry) -> JsonObject:
+    receipt = entry.receipts[0] if entry.receipts else {}
+    return _object(receipt.get("result")) or receipt
 
 
 def _object(value: object) -> JsonObject:

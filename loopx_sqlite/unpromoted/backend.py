@@ -23,6 +23,7 @@ from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Outcome
 from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.revocation import Revocation
 from loopx_sqlite.leases.rules import LeaseChange
 from loopx_sqlite.leases.state import MODES
 from loopx_sqlite.leases.times import Clock
@@ -106,16 +107,11 @@ class UnpromotedGoal:
             return self.promoted.read()
         return Reading(FileFacts(source, LeaseFiles(self._layout), agents, self._clock()))
 
-    def run(self, operation: LeaseChange) -> Outcome:
-        request = operation.request
+    def run(self, operation: LeaseChange | Revocation) -> Outcome:
         if self._is_fenced():
             return self.promoted.run(operation)
-        if request.transfer_claim or request.write_workspace:
-            error = self.promoted.authority.not_promoted()
-            if request.transfer_claim:
-                code = "claim_transfer_requires_canonical_authority"
-                raise Refused(code, error.message, **error.facts)
-            raise error
+        if isinstance(operation, LeaseChange):
+            self._require_no_store_needed(operation.request)
         self._source(self._registry())  # Parsed now, so that the locks are held for less time.
         leases = LeaseFiles(self._layout)
         with legacy.lease_locks(self._layout):
@@ -123,11 +119,28 @@ class UnpromotedGoal:
             if not os.path.lexists(self._layout.fence):
                 legacy.require_no_shadow(self.promoted.authority)
                 try:
+                    if isinstance(operation, Revocation):
+                        return self._revoke(operation, leases)
                     return self._change(operation, leases)
                 except Error as error:
-                    path = leases.path(request.todo_id)
+                    path = leases.path(operation.todo_id)
                     raise error.amended(lease_path=path) from error.__cause__
         return self.promoted.run(operation)
+
+    def _require_no_store_needed(self, request: Request) -> None:
+        error = self.promoted.authority.not_promoted()
+        if request.transfer_claim:
+            code = "claim_transfer_requires_canonical_authority"
+            raise Refused(code, error.message, **error.facts)
+        if request.write_workspace:
+            raise error
+
+    def _revoke(self, revocation: Revocation, leases: LeaseFiles) -> Outcome:
+        """It needs no receipt file: the lease's own record shows that its epoch was revoked."""
+        facts = FileFacts(self._source(self._registry()), leases, [], self._clock())
+        decision = revocation.decide(facts)
+        _write_leases(leases, decision.leases)
+        return Outcome("applied" if decision.leases else "no_change", decision.result)
 
     def _is_fenced(self) -> bool:
         try:
@@ -143,7 +156,8 @@ class UnpromotedGoal:
         receipt = None if action == "acquire" else ReceiptFile(leases, request)
         if receipt and (original := _replay(request, leases, receipt)):
             return Outcome("replayed", original)
-        result = self._decide(operation, leases).result
+        decision = self._decide(operation, leases)
+        result = decision.result
         changed = result["changed"]
         repeated = not changed and "lease" in result
         # A receipt file holds the whole response.
@@ -154,9 +168,9 @@ class UnpromotedGoal:
             "settlement": responses.settlement(request, "replayed" if repeated else "applied"),
         }
         if changed:
-            _commit(leases, path, receipt, response)
+            _commit(leases, decision.leases, receipt, response)
         elif repeated:
-            files.sync_directory(leases.directory)  # The first attempt may have died before this.
+            _write_leases(leases, ())
         return Outcome("applied" if changed else "no_change", response)
 
     def _decide(self, operation: LeaseChange, leases: LeaseFiles) -> Decision:
@@ -221,6 +235,10 @@ def _require_clear(document: Document, request: Request, registry: Registry) -> 
     elif request.action != "release" and (lines := document.repeated.get(request.todo_id)):
         code, remedy = legacy.UNREADABLE, "Give each its own id."
         reason = f"Todos with the same id, {request.todo_id}, on lines {lines[0]} and {lines[1]}"
+    elif request.action in ("acquire", "transfer") and request.todo_id in document.doubts:
+        line, why = document.doubts[request.todo_id]
+        code, remedy = legacy.UNREADABLE, "Correct that line."
+        reason = f"on line {line} a comment that leaves it unclear who may lease the Todo: {why}"
     else:
         return
     path = legacy.markdown_path(registry, request.goal_id)
@@ -252,7 +270,10 @@ def _replay(request: Request, leases: LeaseFiles, receipt: ReceiptFile) -> JsonO
 
 
 def _commit(
-    leases: LeaseFiles, path: str, receipt: ReceiptFile | None, response: JsonObject
+    leases: LeaseFiles,
+    records: Sequence[JsonObject],
+    receipt: ReceiptFile | None,
+    response: JsonObject,
 ) -> None:
     try:
         if receipt:
@@ -263,15 +284,24 @@ def _commit(
             f"cannot write a receipt under {leases.directory}: {error.strerror}. The lease was "
             "not changed. Check permissions and free space, then send the same request again.",
         ) from error
-    try:
-        leases.write(path, response["lease"])
-    except OSError as error:
-        raise OutcomeUnknown(
-            "commit_outcome_unknown",
-            f"the request may or may not have been carried out: writing {path} failed "
-            f"({error.strerror}).\nResend exactly the same request to find out; it will not act "
-            "twice.",
-        ) from error
+    _write_leases(leases, records)
     if receipt:
         with suppress(OSError):  # The lease is durable, and a prepared receipt replays as well.
             receipt.write("committed", response)
+
+
+def _write_leases(leases: LeaseFiles, records: Sequence[JsonObject]) -> None:
+    """In order, so that the leases that a grant ends are ended before it."""
+    if not records:
+        files.sync_directory(leases.directory)  # An earlier attempt may have died before this.
+    for record in records:
+        path = leases.path(record["todo_id"])
+        try:
+            leases.write(path, record)
+        except OSError as error:
+            raise OutcomeUnknown(
+                "commit_outcome_unknown",
+                f"the request may or may not have been carried out: writing {path} failed "
+                f"({error.strerror}).\nResend exactly the same request to find out; it will "
+                "not act twice.",
+            ) from error

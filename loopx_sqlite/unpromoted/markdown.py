@@ -14,6 +14,7 @@ from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases import read_model
 from loopx_sqlite.unpromoted import todo_metadata
+from loopx_sqlite.unpromoted.todo_metadata import Dropped
 
 _HEADINGS = {
     "archive": "todo archive|work archive|completed archive|completed work|完成归档|待办归档",
@@ -47,7 +48,7 @@ class MalformedMarkdown(ValueError):
 class _Item:
     """A Todo as it is written."""
 
-    __slots__ = ("fields", "heading", "line", "mark", "section", "words")
+    __slots__ = ("doubt", "fields", "heading", "line", "mark", "section", "words")
 
     def __init__(self, line: int, section: str, heading: str, mark: str, text: str) -> None:
         self.line = line
@@ -56,13 +57,15 @@ class _Item:
         self.mark = mark
         self.words = text.split()
         self.fields: JsonObject = {}
+        self.doubt: Problem | None = None
 
 
 class Document:
     """`todos` are records by id, in order of id. They share values, so never change them.
 
     `repeated` has the lines of each id that several unarchived Todos have, and `validations` the
-    completion commands, which LoopX keeps out of a Todo's record.
+    completion commands, which LoopX keeps out of a Todo's record. `doubts` has, by Todo id, a
+    problem that leaves it unclear who may lease that Todo.
     """
 
     def __init__(self, content: bytes) -> None:
@@ -71,6 +74,7 @@ class Document:
         self.todos: dict[str, JsonObject] = {}
         self.validations: dict[str, JsonObject] = {}
         self.repeated: dict[str, list[int]] = {}
+        self.doubts: dict[str, Problem] = {}
         self.problems: list[Problem] = []
         lines = _lines(content)
         self._index(list(self._items(self._visible(lines[self._front_matter(lines) :]))))
@@ -142,11 +146,15 @@ class Document:
         fields: JsonObject = {}
         if todo_metadata.is_comment(text):
             fields, dropped = todo_metadata.read(text)
-            for reason in dropped:
-                self._note(number, reason)
             for key in fields.keys() & item.fields.keys():
                 if fields[key] != item.fields[key]:
-                    self._note(number, f"the Todo on line {item.line} has another {key} already")
+                    dropped.append(
+                        Dropped(key, f"the Todo on line {item.line} has another {key} already")
+                    )
+            for part in dropped:
+                self._note(number, part.reason)
+                if part.may_restrict:
+                    item.doubt = item.doubt or Problem(number, part.reason)
             item.fields |= fields
         else:
             self._note_stray_comment(number, text)
@@ -166,6 +174,8 @@ class Document:
             todo_id = record["todo_id"]
             if (first := first_lines.get(todo_id)) is None:
                 first_lines[todo_id] = item.line
+                if item.doubt:
+                    self.doubts[todo_id] = item.doubt
                 self.todos[todo_id] = self._without_validation(record)
                 continue
             self._note(item.line, f"the Todo on line {first} has the id {todo_id} too")

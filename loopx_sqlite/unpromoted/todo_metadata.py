@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from loopx_sqlite.contract import canonical
@@ -29,19 +29,34 @@ def is_comment(line: str) -> bool:
     return line[:4] == "<!--" and line[-3:] == "-->" and line[4:].lstrip().startswith("loopx:")
 
 
-def read(comment: str) -> tuple[JsonObject, list[str]]:
-    """The fields that LoopX finds in the comment, and a description of all that it drops."""
+class Dropped(NamedTuple):
+    """Part of a comment that LoopX passes over."""
+
+    key: str
+    reason: str
+
+    @property
+    def may_restrict(self) -> bool:
+        """Whether it was probably meant to keep some agent from the Todo."""
+        return self.key.lower().startswith(("exclude", "claim", "status"))
+
+
+def read(comment: str) -> tuple[JsonObject, list[Dropped]]:
+    """The fields that LoopX finds in the comment, and all that it drops."""
     pairs = comment[:-3].partition("loopx:")[2].split()
     fields: JsonObject = {}
-    dropped = []
+    dropped, last_key = [], ""
     for pair in pairs[pairs[:1] == ["todo"] :]:
         key, value, fault = _pair(pair)
         if value is not None:
             if fields.get(key, value) != value:
-                dropped.append(f"{key} is given twice, with different values")
+                dropped.append(Dropped(key, f"{key} is given twice, with different values"))
             fields[key] = value
+        # A bare word is the rest of the value before it, or else a key with a space after it.
+        if "=" in pair or Dropped(key, "").may_restrict:
+            last_key = key
         if fault:
-            dropped.append(f"{pair!r:.80} {fault}")
+            dropped.append(Dropped(last_key, f"{pair!r:.80} {fault}"))
     return fields, dropped
 
 

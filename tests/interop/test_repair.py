@@ -16,7 +16,10 @@ BEYOND_REPAIR = {
 
 def test_loopx_proves_and_extends_every_store_that_was_repaired(new_site, tmp_path):
     site = new_site("sqlite")
-    path, lease = site.layout.sqlite_store, f"--todo-id {next(iter(site.todos.values()))} {HOLDER}"
+    path, lease = (
+        site.layout.store_path("sqlite"),
+        f"--todo-id {next(iter(site.todos.values()))} {HOLDER}",
+    )
     assert site.loopx(f"task-lease acquire {lease}").status == 0
     version = 1
     while site.head().cursor < 68:

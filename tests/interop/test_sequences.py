@@ -54,6 +54,12 @@ def moment_of(response):
     return time.time()
 
 
+def meets_an_unusable_live_lease(site, step):
+    """LoopX lets an acquire past a live lease whose holder is no longer eligible. We never do."""
+    rows = site.ours("task-lease list").json["leases"] if step.action == "acquire" else []
+    return any(row["state"].startswith(("owner_", "todo_not_")) for row in rows)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_generated_commands_get_the_same_answers_from_both(new_site, warm_loopx, provider, seed):
     theirs, ours = new_site(provider), new_site(provider)
@@ -69,6 +75,8 @@ def test_generated_commands_get_the_same_answers_from_both(new_site, warm_loopx,
                 site.mutate(f"edit-{number}", step.mutation)
             continue
         command = (f"task-lease {step.action}", *step.arguments)
+        if meets_an_unusable_live_lease(ours, step):
+            continue
         expected = warm_loopx.run(*theirs.arguments(*command))
         with patch("time.time", return_value=moment_of(expected.json)):
             actual = ours.ours(*command)

@@ -131,6 +131,9 @@ ACQUIRE_REFUSALS = [
     ("handoff_mode_retired", {"mode": "legacy", "expected_version": 9}),
     ("todo_lease_conflict", {"lease": {"owner": "agent-b"}}),
     ("todo_lease_conflict", {"lease": {}, "key": "other"}),
+    ("todo_lease_conflict", {"lease": {"owner": "agent-gone"}, "key": "new"}),
+    ("write_scope_conflict", {"rival": {"owner": "agent-gone"}, "write_scopes": ["src/"]}),
+    ("write_scope_conflict", {"rival": {}, "other": {"status": "done"}, "write_scopes": ["src/"]}),
     ("idempotency_key_reuse", {"lease": {}, "ttl_seconds": 5}),
     ("idempotency_key_reuse", {"lease": {}, "write_scopes": ["src/"]}),
     ("idempotency_key_reuse", {"lease": EXPIRED}),
@@ -201,9 +204,7 @@ def test_the_first_broken_rule_names_the_refusal(action, code, situation):
     "situation",
     [
         {"lease": EXPIRED | {"owner": "agent-b"}, "key": "new"},
-        {"lease": {"owner": "agent-gone"}, "key": "new"},
         {"rival": EXPIRED, "write_scopes": ["src/"]},
-        {"rival": {}, "other": {"status": "done"}, "write_scopes": ["src/"]},
         {"rival": {"write_scopes": ["**"]}},
         {
             "rival": {"write_repository": "git:example.org/two"},
@@ -226,7 +227,7 @@ def test_the_first_broken_rule_names_the_refusal(action, code, situation):
     ],
 )
 def test_acquire_is_not_held_back_by_what_does_not_count(situation):
-    assert judge("acquire", **situation).leases[0]["owner"] == "agent-a"
+    assert judge("acquire", **situation).leases[-1]["owner"] == "agent-a"
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,9 @@ def test_completing_needs_proof_of_the_lease(project, code, version, options):
     ("code", "fields"),
     [
         ("completion_requires_loopx", {"completion_validation_required": True}),
+        ("completion_requires_loopx", {"action_kind": "joint_probe"}),
+        ("completion_requires_loopx", {"explore_result_node_refs": ["node"]}),
+        ("completion_requires_loopx", {"replan_obligation_id": "replan-0123456789abcdef"}),
         ("completion_requires_loopx", {"task_class": "continuous_monitor"}),
         ("todo_dependency_pending", {"resume_when": "todo_done:todo_other"}),
         ("claim_owner_mismatch", {"claimed_by": "agent-b"}),
@@ -108,3 +111,32 @@ def test_a_completion_has_the_ids_that_loopx_gives_it(project):
     assert todo["completion_receipt_id"] == (
         "tcw_5ec643d8dee08e0891c153cbe9f44ca5854a171220f6b386eefd686c8242262c"
     )
+
+
+def test_an_older_list_of_fields_stays_until_a_record_needs_a_newer_one(project):
+    def fields():
+        return project.head().projection.member("todo_read_model")["contract_fields"]
+
+    older = [name for name in fields() if name != "completion_receipt_id"]
+    project.edit(lambda state: state["todo_read_model"].update(contract_fields=older))
+    project.acquire()
+    project.renew(1)
+    project.goal.add_todo("More")
+    assert fields() == older
+
+    project.complete(2)
+    assert "completion_receipt_id" in fields()
+
+
+def test_a_goal_in_the_retired_mode_is_told_how_loopx_migrates_it(project):
+    project.edit(lambda state: state.update(handoff_mode="legacy"))
+    with project.refuses("handoff_mode_retired") as raised:
+        project.acquire()
+    assert "loopx handoff-mode plan-migration" in raised.value.message
+    assert "loopx handoff-mode migrate" in raised.value.message
+
+
+def test_an_empty_worktree_is_refused_rather_than_ignored(project):
+    flags = "--todo-id todo_work --owner agent-a --idempotency-key a --write-scope src/"
+    refused = project.call(f"task-lease acquire {flags}", "--write-worktree", "")
+    assert refused.json["error_code"] == "invalid_worktree_lease_request"

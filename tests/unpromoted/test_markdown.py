@@ -156,3 +156,24 @@ def test_any_shuffle_of_lines_is_refused_or_makes_a_valid_goal(lines):
         return
     projection = first_projection(GOAL_ID, todos=[*todos.values()], model=read_model.MARKDOWN_MODEL)
     assert canonical.encode(State(GOAL_ID, projection).todos) == canonical.encode(todos)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "excluded_agents=agent-a, agent-b",
+        "excluded_agents = agent-b",
+        "Excluded_Agents=agent-b",
+        "excluded_agents=agent-b excluded_agents=agent-c",
+        "claimed_by=agent a",
+    ],
+)
+def test_a_todo_whose_restriction_is_mistyped_is_refused_by_its_line(project, written):
+    project.replace("todo_id=todo_work", f"todo_id=todo_work {written}")
+    lines = project.markdown.read_text().split("\n")
+    number = next(n for n, line in enumerate(lines, 1) if written in line)
+
+    with project.refuses("todo_projection_unavailable") as raised:
+        project.acquire(owner="agent" if "claimed" in written else "agent-b")
+    assert f"line {number} " in raised.value.message
+    assert project.acquire("todo_other").status == "applied"

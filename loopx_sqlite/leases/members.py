@@ -1,0 +1,13 @@
+"""Our own members of a Goal's state. LoopX carries them over, and takes no notice of them.
+
+It would refuse a Todo with a field that it does not know, so ours are kept beside the Todos.
+"""
+
+ORDER = "loopx_sqlite_order_v1"
+"""The ids of the Todos that we added, oldest first."""
+DETAILS = "loopx_sqlite_details_v1"
+"""A record, in order of Todo id, for each Todo with more to say than LoopX's fields can."""
+RETENTION = "loopx_sqlite_retention_v1"
+"""How many finished Todos stay in the state, and what vouches for those that have left it."""
+EPOCH_FLOOR = "lease_epoch_floor"
+"""Every new lease has a higher epoch. A restore or a prune raises it."""

@@ -1,0 +1,53 @@
+"""Taking a lease from its holder without its key."""
+
+from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from loopx_sqlite.leases import names
+from loopx_sqlite.leases.facts import Decision, Facts
+from loopx_sqlite.leases.lease import revoked
+from loopx_sqlite.leases.obstacle import Obstacle
+from loopx_sqlite.leases.operation import Operation
+from loopx_sqlite.leases.request import MAX_TTL_SECONDS
+
+DEFAULT_DELAY_SECONDS = 15
+"""Long enough for `run` to notice, and to stop its command."""
+
+
+class Revocation(Operation):
+    """The epoch names one holder, so a resend can never touch a later one."""
+
+    action = "revoke"
+    receipt_schema = "loopx_sqlite_lease_revoke_receipt_v1"
+
+    def __init__(
+        self, goal_id: str, todo_id: str, *, epoch: int, reason: str | None, delay_seconds: int
+    ) -> None:
+        self.todo_id = names.todo_id(todo_id)
+        self._epoch = names.whole_number("invalid_epoch", "epoch", epoch, 1, MAX_SAFE_INTEGER)
+        self._reason = None if reason is None else names.line("invalid_reason", "reason", reason)
+        self._delay_seconds = names.whole_number(
+            "invalid_delay", "delay in seconds", delay_seconds, 0, MAX_TTL_SECONDS
+        )
+        identity = [goal_id, self.todo_id, epoch]
+        self.operation_id = f"lease-revoke:{canonical.digest(identity)}"
+        self.request_digest = canonical.digest([identity, self._reason, delay_seconds])
+
+    def decide(self, facts: Facts) -> Decision:
+        lease = facts.lease(self.todo_id)
+        if lease is None or lease.lease_epoch != self._epoch:
+            found = f"it is at epoch {lease.lease_epoch}" if lease else "it has no lease"
+            obstacle = Obstacle(
+                "lease_epoch_mismatch",
+                f"{found}, and this request is for epoch {self._epoch}",
+                actual_epoch=lease.lease_epoch if lease else None,
+            )
+            raise facts.refusal("revoke the lease on", self.todo_id, obstacle)
+        result: JsonObject = {"handoff_mode": facts.mode, "revoked": True, "reason": self._reason}
+        if lease.revocation or lease.status != "active":
+            unchanged = {"changed": False, "revoked": bool(lease.revocation), "lease": lease.record}
+            return Decision(result | unchanged)
+        # Nothing is working under a lease that has expired, and its scopes may have a new holder.
+        delay_seconds = self._delay_seconds if lease.is_live(facts.now) else 0
+        reason = self._reason and names.shortened(self._reason)
+        record = revoked(lease, reason, facts.now, facts.now + delay_seconds)
+        return Decision(result | {"changed": True, "lease": record}, [record])

@@ -60,7 +60,6 @@ class Place:
             names = waiters(self._directory)
             if self._pipe is None or self._name not in names:
                 self._join(names)
-                names = waiters(self._directory)
             ahead = names[: bisect_left(names, self._name)]
             self._is_first = not any(map(self._keeps_place, reversed(ahead)))
         except OSError:  # On a full disk, say. The lock can still be had, in no order.

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from hashlib import sha256
-from itertools import islice
 
 from file_provider.journal import Journal
 from loopx_sqlite.contract import files
@@ -94,10 +93,7 @@ class FileStore:
 
     def head(self) -> Head | None:
         journal = self._read()
-        if journal is None or not journal.cursor:
-            return None
-        revision = journal.revision(journal.cursor)
-        return Head(journal.cursor, revision, revision, journal.chain.newest)
+        return journal.head() if journal else None
 
     def commit(self, request: Commit) -> Applied | Conflict:
         self._writable_goal()
@@ -110,7 +106,7 @@ class FileStore:
             return Conflict("provider_revision_mismatch", None, None)
         with self._locked():
             journal = self._read_or_create()
-            current = journal.revision(journal.cursor) if journal.cursor else None
+            current = journal.head_revision
             # Replay outranks CAS: a retry's basis is stale because its first attempt landed.
             if cursor := journal.cursors.get(request.operation_id):
                 if not journal.chain.repeats(cursor, request):
@@ -134,28 +130,20 @@ class FileStore:
 
     def scan(self, after: int = 0, limit: int = 100) -> Page:
         check_scan(after, limit)
-        journal = self._read()
-        newest = journal.cursor if journal else 0
-        if after > newest:
-            raise scan_out_of_range(after, newest)
-        if journal is None or after == newest:
-            return Page([], False)
-        last = min(after + limit, newest)
-        entries = map(journal.entry, range(after + 1, last + 1))
-        projections = journal.chain.projections(after + 1, last)
-        return Page(list(zip(entries, projections, strict=True)), last < newest)
+        if journal := self._read():
+            return journal.scan(after, limit)
+        if after:
+            raise scan_out_of_range(after, 0)
+        return Page([], False)
 
     def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
         check_scan(before or 0, limit)
-        if (journal := self._read()) is None:
-            return []
-        newest = journal.cursor if before is None else min(journal.cursor, before - 1)
-        found = (c for c in range(newest, 0, -1) if journal.chain.mentions(c, mentions))
-        return [journal.entry(cursor) for cursor in islice(found, max(0, min(limit, newest)))]
+        journal = self._read()
+        return journal.log(before, limit, mentions) if journal else []
 
     def fingerprint(self, cursor: int) -> str | None:
         journal = self._read()
-        return journal.revision(cursor) if journal and 1 <= cursor <= journal.cursor else None
+        return journal.fingerprint(cursor) if journal else None
 
     def fill(self, history: Iterable[Commit]) -> None:
         self.create()

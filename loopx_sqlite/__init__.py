@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         StoreUnsupported,
     )
     from loopx_sqlite.goal import Goal
+    from loopx_sqlite.goals.listing import ListedGoal, list_goals
     from loopx_sqlite.holding.hold import Hold
     from loopx_sqlite.holding.tenure import LeaseLost
     from loopx_sqlite.leases.lease import Lease
@@ -35,6 +36,7 @@ __all__ = [
     "LeaseEvent",
     "LeaseLost",
     "LeaseResult",
+    "ListedGoal",
     "OutcomeUnknown",
     "Refused",
     "ReleaseResult",
@@ -43,6 +45,7 @@ __all__ = [
     "StoreUnavailable",
     "StoreUnsupported",
     "TodoResult",
+    "list_goals",
 ]
 
 # Searched in order on first use, so that importing one module does not import them all.
@@ -52,6 +55,7 @@ _HOMES = (
     "results",
     "goal",
     "promoted.history",
+    "goals.listing",
     "holding.tenure",
     "holding.hold",
 )

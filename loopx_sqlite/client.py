@@ -10,6 +10,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable, NoCommit
 from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.authority import Authority
+from loopx_sqlite.goals.discovery import find_registry
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.leases import names
@@ -58,7 +59,7 @@ class Client:
         clock: Clock | None = None,
     ) -> Self:
         """Reads only the registry. `clock` gives epoch seconds, in place of the provider's time."""
-        return cls(goal_id, Registry.find(registry, runtime_root), clock)
+        return cls(goal_id, find_registry(goal_id, registry, runtime_root), clock)
 
     @classmethod
     def create(
@@ -254,6 +255,12 @@ class Client:
         from loopx_sqlite.goals.registry_edit import add_agents
 
         return add_agents(self.registry(), self.goal_id, agents)
+
+    def remove_agents(self, *agents: str) -> list[str]:
+        """Take agents off the Goal, and return those that were on it. Their leases still count."""
+        from loopx_sqlite.goals.registry_edit import remove_agents
+
+        return remove_agents(self.registry(), self.goal_id, agents)
 
     def promote(self, provider: str | None = None, *, execute: bool = False) -> JsonObject:
         """Plan the move from Markdown and lease files into a store; with `execute`, make it."""

@@ -67,7 +67,11 @@ _GROUPS = [
         "goal",
         "Create, show, promote and move Goals.",
         "init --goal-id example-goal --agent agent-a",
-        {"goal": "init show add-agent", "goal_promote": "promote", "goal_move": "move"},
+        {
+            "goal": "init list show add-agent remove-agent",
+            "goal_promote": "promote",
+            "goal_move": "move",
+        },
     ),
     _group(
         "todo",
@@ -100,7 +104,7 @@ _GROUPS = [
 @click.option(
     "--registry",
     type=click.Path(),
-    help="The registry of Goals.  [default: $LOOPX_REGISTRY, else .loopx/registry.json]",
+    help="The registry of Goals.  [default: $LOOPX_REGISTRY, else the project's]",
 )
 @click.option(
     "--runtime-root",

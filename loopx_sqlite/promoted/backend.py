@@ -15,7 +15,7 @@ from loopx_sqlite.contract.errors import (
     StoreUnavailable,
 )
 from loopx_sqlite.contract.store import Commit, Conflict, Head, Store
-from loopx_sqlite.goals import fence, selector
+from loopx_sqlite.goals import fence, gitignore, selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.witness import WitnessedStore
@@ -44,6 +44,7 @@ class PromotedGoal:
         self._registry = registry
         self._clock = clock
         self._state: State | None = None
+        self._is_hidden = False
 
     def registry(self) -> Registry:
         """The registry as it is now."""
@@ -56,6 +57,7 @@ class PromotedGoal:
         try:
             with authority.lock:
                 authority.require_writable()
+                self._hide_from_git()
                 outcome = self._attempt_until_settled(operation, authority.fence_text())
             if operation.action == "acquire" and outcome.is_from_history:
                 return self._still_held(operation, outcome)
@@ -75,6 +77,12 @@ class PromotedGoal:
                 raise
         with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
             return self._read()
+
+    def _hide_from_git(self) -> None:
+        """The store may have been made by LoopX, or by a release that did not do this."""
+        if not self._is_hidden:
+            gitignore.hide_stores_if_in_git(self.authority.layout.root)
+            self._is_hidden = True
 
     def _attempt_until_settled(self, operation: Operation, fence_text: bytes) -> Outcome:
         """Writers on other hosts share no lock file with us, so the CAS can be lost to them."""

@@ -8,6 +8,7 @@ from loopx_sqlite import responses
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable, InvalidInput, InvalidJson, Refused
+from loopx_sqlite.contract.lock import require_still_held
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.lease import SCHEMA_VERSION, Lease
@@ -49,8 +50,9 @@ class LeaseFiles(Mapping[str, JsonObject]):
         staging = f"{self.directory}/.staged"
         files.make_directory(os.path.dirname(path))
         files.sweep(staging)
-        staged = files.stage(staging, legacy.file_text(record))
+        staged = files.stage(staging, legacy.file_text(record), like=path)
         try:
+            require_still_held()
             os.replace(staged, path)
         finally:
             files.discard(staged)

@@ -16,7 +16,7 @@ from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, GoalUnavailable, OutcomeUnknown, Refused
 from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.goals import fence, selector, witness
+from loopx_sqlite.goals import fence, gitignore, selector, witness
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.creation import start_store
 from loopx_sqlite.goals.layout import Layout
@@ -48,6 +48,7 @@ def promote(
                 with legacy.all_locks(layout, legacy.markdown_path(registry, layout.goal_id)):
                     plan = {"provider": _target(authority, provider), **planner()}
                     _raise_fence(layout, plan)
+            gitignore.hide_stores_if_in_git(layout.root)
             _finish(layout, plan)
     return _report("promoted", plan)
 

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from loopx_sqlite.contract import files
@@ -46,12 +47,13 @@ def upwards(start: str, top: str = "/") -> Iterator[str]:
 
 
 def upwards_with_one_owner(start: str) -> Iterator[str]:
-    owner = os.stat(start).st_uid
-    for directory in upwards(start):
-        if os.stat(directory).st_uid != owner:
-            return
-        if not _is_planted(os.path.join(directory, ".loopx"), start):
-            yield directory
+    with suppress(PermissionError):  # As after `sudo -u`, in the former user's home.
+        owner = os.stat(start).st_uid
+        for directory in upwards(start):
+            if os.stat(directory).st_uid != owner:
+                return
+            if not _is_planted(os.path.join(directory, ".loopx"), start):
+                yield directory
 
 
 def _is_planted(path: str, start: str) -> bool:

@@ -8,7 +8,7 @@ import os
 from contextlib import closing
 from shlex import quote
 
-from loopx_sqlite.contract.errors import Error, InvalidInput
+from loopx_sqlite.contract.errors import Busy, Error, InvalidInput
 from loopx_sqlite.goals import selector, witness
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry, global_registry_path
@@ -169,6 +169,8 @@ def _holds_nothing_new(copy: Registry, original: Registry, goal_id: str) -> bool
             identity = store.identity() or ""
             newest = witness.read(Layout(copy.runtime_root, goal_id).witness(identity))
             return newest is not None and store.fingerprint(newest[0]) == newest[1]
+    except Busy:
+        raise
     except Error:
         return False
 

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Busy
-from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.lock import FileLock, require_still_held
 from loopx_sqlite.goals.registry import (
     Registry,
     agent_lists,
@@ -30,7 +29,7 @@ _WRITER_PROTOCOL = "goal_instance_v1"
 def rewrite_locks(path: str) -> Iterator[None]:
     """Both locks that LoopX takes to rewrite a registry or a Goal's Markdown."""
     with FileLock(path, _WAIT_SECONDS):
-        descriptor = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = files.open_or_create(f"{path}.lock", os.O_RDWR)
         try:
             _flock(descriptor, f"{path}.lock")
             yield
@@ -121,9 +120,8 @@ def _save(path: str, draft: Registry) -> None:
         text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
     except ValueError:
         raise invalid_registry(path, "it holds a number too large to write back") from None
-    mode = 0o600 if draft.text is None else stat.S_IMODE(os.stat(path).st_mode)
-    files.replace(path, text.encode("utf-8", "backslashreplace"), mode)
-    os.chmod(path, mode)  # The umask may have narrowed it.
+    require_still_held()
+    files.replace(path, text.encode("utf-8", "backslashreplace"))
 
 
 def _flock(descriptor: int, path: str) -> None:

@@ -71,5 +71,6 @@ def _may_exist(path: str) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError:
-        pass  # Reading it will say what is wrong. Passing it over could lead to a second store.
+        # Reading it will say what is wrong. Passing it over could lead to a second store.
+        return os.path.lexists(os.path.dirname(path))
     return True

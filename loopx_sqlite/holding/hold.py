@@ -1,322 +1,65 @@
-"""`Hold`: a lease that is kept in the background for as long as a block runs.
+"""`Hold`: a lease that is kept for as long as a `with` or `async with` block runs."""
 
-The keeper thread makes the requests, one after another, so a release never overtakes a renewal.
-The watcher thread only reads the host's clocks, so no stalled request can delay news of a loss.
-"""
-
-import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from threading import Event, Lock, RLock, Thread
+from threading import Event
 from typing import Self
 
-from loopx_sqlite.contract.errors import (
-    Error,
-    InvalidInput,
-    Refused,
-    StoreDamaged,
-    StoreRolledBack,
-    StoreUnavailable,
-    StoreUnsupported,
-)
-from loopx_sqlite.holding import deadline
-from loopx_sqlite.holding.acquisition import Acquisition
-from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
-from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry
+from loopx_sqlite.holding.deadline import TICK_SECONDS
+from loopx_sqlite.holding.keeper import Keeper
 from loopx_sqlite.holding.tenure import COMPLETED, LeaseLost
-from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.results import TodoResult
 
-NOT_RENEWED = "lease_not_renewed"
 
-_READ_EVERY_SECONDS = 1.0
-_RELEASE_WAIT_SECONDS = 5.0
-_STALLED_WAIT_SECONDS = 2.0
-_FINAL_ERRORS = (Refused, StoreDamaged, StoreRolledBack, StoreUnsupported)
-
-
-class Hold:
-    """Made by `Goal.hold`, and used once. Any thread may call it; a forked child holds nothing.
-
-    `trouble` is why the last request failed, while it is being retried or if it was the release.
-    """
-
-    def __init__(
-        self,
-        acquisition: Acquisition,
-        *,
-        margin_seconds: float | None,
-        on_lost: Callable[[LeaseLost], object] | None,
-    ) -> None:
-        self._acquisition = acquisition
-        self.tenure = tenure = acquisition.tenure
-        self.todo_id, self.owner, self.idempotency_key = tenure.todo_id, tenure.owner, tenure.key
-        if margin_seconds is None:
-            margin_seconds = 2 * deadline.stop_step_seconds(tenure.ttl_seconds)
-        longest = deadline.longest_margin(tenure.ttl_seconds)
-        self._margin_seconds = deadline.checked_seconds("margin", margin_seconds, longest)
-        self._on_lost = on_lost
-        self._on_change: Callable[[], object] = lambda: None
-        self.trouble: Error | None = None
-        self.released = False
-        self._pid = os.getpid()
-        self._state = RLock()  # Never held across a request.
-        self._requests = Lock()
-        self._asked_at = 0.0
-        self._keeper: Thread | None = None
-        self._failure: Exception | None = None
-        self._loss: LeaseLost | None = None
-        self._held = False
-        self._release_wanted = True
-        self._answered, self._closing, self._lost = Event(), Event(), Event()
+class Hold(Keeper):
+    """Made by `Goal.hold` or `Goal.hold_next`."""
 
     def __enter__(self) -> Self:
         self._require_unused()
+        changed = Event()
         try:
-            self.start()
+            self.start(changed.set)
             while not self.is_obtained():
-                self._answered.wait(TICK_SECONDS)
+                changed.wait(TICK_SECONDS)
         except BaseException:
             self.close()
             raise
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            self.release()
-        elif (loss := self.close()) and loss is not error:
-            error.add_note(str(loss))
+        _report(self.close(), leaving_with=error)
 
-    @property
-    def lease(self) -> Lease:
-        """The record as last read. Its version steps with each renewal."""
-        if self.tenure.lease is None:
-            raise self._not_held("it has not been acquired yet. Use the hold in a `with`")
-        return self.tenure.lease
+    async def __aenter__(self) -> Self:
+        from loopx_sqlite.holding.async_block import AsyncBlock  # asyncio is slow to import.
 
-    @property
-    def epoch(self) -> int:
-        """The fencing token: every later holder has a higher one."""
-        return self.lease.lease_epoch
+        block = AsyncBlock(self)
+        await block.enter()
+        self._block = block
+        return self
 
-    @property
-    def deadline(self) -> Deadline:
-        """When the lease will count as lost, unless it is renewed first."""
-        return (self.tenure.expiry or Deadline.after(0)).shifted(-self._margin_seconds)
-
-    @property
-    def lost(self) -> Event:
-        """Set, for good, when the lease ends other than by this hold's own release or complete."""
-        if self._is_inherited():
-            self._lost = Event()  # The parent's may have been locked at the fork.
-            self._lost.set()
-        return self._lost
-
-    @property
-    def loss(self) -> LeaseLost | None:
-        """Why the lease was lost, if it was. Reads the host's clocks and never the store."""
-        if self._is_inherited():
-            return self._not_held("it belongs to the process that this one was forked from")
-        with self._state:
-            if self._held and not self._closing.is_set() and self.deadline.has_passed():
-                self._record_loss(self._not_renewed())
-            return self._loss
-
-    def check(self) -> None:
-        """Raise `LeaseLost` unless the lease is held. Cheap, and never waits for the store."""
-        if loss := self.loss:
-            raise loss.with_traceback(None)
-        if not self._held or self._closing.is_set():
-            raise self._not_held("this is outside the block that holds it")
-
-    def refresh(self) -> None:
-        """Read the lease now, renew it if that is due, and `check`."""
-        self.check()
-        self._renew_if_due()
-        self.check()
-
-    def complete(self, *, evidence: str | None = None, no_followup: bool = False) -> TodoResult:
-        """Close the Todo and release the lease in one commit, at whatever version it now has."""
-        self.check()
-        with self._requesting():
-            self.check()
-            try:
-                result = self.tenure.complete(evidence, no_followup)
-            except LeaseLost as loss:
-                self._record_loss(loss)
-                raise
-            self.released = True
-            self._closing.set()
-        return result
+    async def __aexit__(
+        self, _kind: object, error: BaseException | None, _traceback: object
+    ) -> None:
+        await self._block.leave(error)
+        _report(self.loss, leaving_with=error)
 
     def release(self) -> None:
         """What leaving the block does: `close`, then raise `LeaseLost` if the lease was lost."""
-        if (loss := self.close()) and loss.code != COMPLETED:
-            raise loss.with_traceback(None)
+        _report(self.close(), leaving_with=None)
 
-    def start(self, on_change: Callable[[], object] = lambda: None) -> None:
-        """For event loops, in place of `with`: begin to acquire, and return at once.
+    async def complete_async(
+        self, *, evidence: str | None = None, no_followup: bool = False
+    ) -> TodoResult:
+        from asyncio import to_thread
 
-        `on_change` is called from other threads when there may be news, and must not block.
-        """
-        with self._state:
-            self._require_unused()
-            self._on_change = on_change
-            keeper = Thread(target=self._run_keeper, name=f"keep {self.todo_id}", daemon=True)
-            keeper.start()
-            self._keeper = keeper
-
-    def is_obtained(self) -> bool:
-        """False while it is still being sought. Raises the reason if it was not obtained."""
-        if self._failure:
-            raise self._failure
-        return self._held
-
-    def close(self, *, release: bool = True) -> LeaseLost | None:
-        """Stop renewing and release, waiting a few seconds at most. Returns the loss, if any."""
-        if self._is_inherited():
-            return None
-        with self._state:
-            loss = self.loss
-            self._release_wanted &= release
-            self._closing.set()
-        if self._keeper:
-            stalled = not self._held or (loss and loss.code == NOT_RENEWED)
-            self._keeper.join(_STALLED_WAIT_SECONDS if stalled else _RELEASE_WAIT_SECONDS)
-        return self._loss
-
-    @contextmanager
-    def between_requests(self) -> Iterator[None]:
-        """For suspending the process, which would stall other writers if it held their lock."""
-        idle = self._requests.acquire(timeout=_STALLED_WAIT_SECONDS)
-        try:
-            yield
-        finally:
-            if idle:
-                self._requests.release()
-
-    def _run_keeper(self) -> None:
-        try:
-            self._obtain()
-        except Exception as error:
-            self._failure = error
-        self._answered.set()
-        self._on_change()
-        pause = min(_READ_EVERY_SECONDS, self.tenure.ttl_seconds / 15)
-        while self._held and not self.loss:
-            if self._closing.wait(RETRY_PAUSE_SECONDS if self.trouble else pause):
-                break
-            self._renew_if_due()
-        self._closing.wait()  # Even a lease that counts as lost keeps others out while work stops.
-        if self.tenure.may_be_granted and self._release_wanted and not self.released:
-            self._release_lease()
-
-    def _obtain(self) -> None:
-        until = time.monotonic() + min(self._acquisition.wait_seconds, 1e9)
-        while not self.tenure.was_granted:
-            try:
-                with self._requesting():
-                    self.tenure.acquire(self._acquisition.request())
-            except Error as error:
-                if not self._acquisition.wait_for_turn(error, until=until, cancelled=self._closing):
-                    raise
-        with self._requesting():
-            retry(self.tenure.renew_if_due)
-        if self.deadline.has_passed():
-            raise self._not_renewed()
-        Thread(target=self._run_watcher, name=f"watch {self.todo_id}", daemon=True).start()
-        self._held = True
-
-    def _renew_if_due(self) -> None:
-        with self._requesting():
-            if self.loss or self._closing.is_set():
-                return
-            try:
-                self.tenure.renew_if_due()
-                self.trouble = None
-            except LeaseLost as loss:
-                self._record_end(loss)
-            except _FINAL_ERRORS as error:
-                self._record_end(self._loss_caused_by(error.code, error.message, error))
-            except (Error, OSError) as error:
-                self.trouble = _as_error(error)
-            except Exception as error:  # Whatever it was, nothing is renewing the lease now.
-                self._record_loss(
-                    self._loss_caused_by(NOT_RENEWED, f"renewing it raised {error!r}", error)
-                )
-        self._on_change()
-
-    def _release_lease(self) -> None:
-        with self._requesting():
-            try:
-                self.tenure.read()
-            except LeaseLost as loss:
-                self._record_end(loss)
-            except (Error, OSError):
-                pass  # The release reads it again, and reports what goes wrong.
-            try:
-                self.tenure.release()
-                self.released, self.trouble = True, None
-            except (Error, OSError) as error:
-                self.trouble = _as_error(error)
-
-    def _run_watcher(self) -> None:
-        while not (self.loss or self._closing.is_set()):
-            self._lost.wait(TICK_SECONDS)
-        if self._loss and self._on_lost:
-            self._on_lost(self._loss)
-
-    def _record_end(self, loss: LeaseLost) -> None:
-        # Running out while a release was held up is no loss: the work had ended in good time.
-        expiry = self.tenure.expiry
-        if not (self._closing.is_set() and expiry and expiry.has_passed()):
-            self._record_loss(loss)
-
-    def _record_loss(self, loss: LeaseLost) -> None:
-        with self._state:
-            if self._loss is None:
-                self._loss = loss
-                self._lost.set()
-                self._on_change()
-
-    def _not_renewed(self) -> LeaseLost:
-        waited = time.monotonic() - self._asked_at
-        if self.trouble:
-            why = str(self.trouble)
-        elif self._requests.locked():
-            why = f"the store is busy or out of reach, and has not answered for {waited:.1f} s"
-        else:
-            why = "this process was suspended or starved, or the clock jumped"
-        return self._loss_caused_by(NOT_RENEWED, f"it was not renewed in time: {why}", self.trouble)
-
-    def _loss_caused_by(self, code: str, reason: str, cause: Exception | None) -> LeaseLost:
-        loss = self.tenure.describe_loss(code, reason)
-        loss.__cause__ = cause
-        if isinstance(cause, Error):
-            loss.facts["cause_code"] = cause.code
-        return loss
-
-    def _not_held(self, reason: str) -> LeaseLost:
-        return LeaseLost("lease_not_held", f"the lease on {self.todo_id} is not held: {reason}.")
-
-    @contextmanager
-    def _requesting(self) -> Iterator[None]:
-        with self._requests:
-            self._asked_at = time.monotonic()
-            yield
-
-    def _require_unused(self) -> None:
-        if self._keeper or self._closing.is_set() or self._is_inherited():
-            raise InvalidInput(
-                "hold_already_used",
-                "a hold is used once, by the process that made it. Nothing was written. "
-                "Call `Goal.hold` again.",
-            )
-
-    def _is_inherited(self) -> bool:
-        return os.getpid() != self._pid
+        return await to_thread(self.complete, evidence=evidence, no_followup=no_followup)
 
 
-def _as_error(error: Error | OSError) -> Error:
-    return error if isinstance(error, Error) else StoreUnavailable("io_error", str(error))
+def _report(loss: LeaseLost | None, *, leaving_with: BaseException | None) -> None:
+    """Raise `loss`, or note it on the exception that is already on its way out."""
+    if loss is None or loss is leaving_with:
+        return
+    if leaving_with is not None and not (
+        isinstance(leaving_with, SystemExit) and not leaving_with.code
+    ):
+        leaving_with.add_note(str(loss))
+    elif loss.code != COMPLETED:
+        raise loss.with_traceback(None)

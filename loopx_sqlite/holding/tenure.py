@@ -151,7 +151,7 @@ class Tenure:
             raise self._loss_shown_by(self.goal.inspect(self.todo_id))
         return result
 
-    def describe_loss(self, code: str, reason: str) -> LeaseLost:
+    def describe_loss(self, code: str, reason: str, **facts: object) -> LeaseLost:
         if "\n" not in reason:  # Otherwise it ends with a command to paste.
             reason = reason.rstrip(".") + "."
         return LeaseLost(
@@ -161,6 +161,7 @@ class Tenure:
             + command("task-lease inspect", goal_id=self.goal.goal_id, todo_id=self.todo_id),
             todo_id=self.todo_id,
             lease_epoch=self._epoch,
+            **facts,
         )
 
     def _at_current_version(self, send: Callable[[int], _T]) -> _T | None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
-from loopx_sqlite.holding.hold import NOT_RENEWED, Hold
+from loopx_sqlite.holding.hold import Hold
+from loopx_sqlite.holding.keeper import NOT_RENEWED
 from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP, Tenure
 from loopx_sqlite.supervision.channel import Kind
 from loopx_sqlite.supervision.command import GUARDIAN_LOST, GuardedCommand, Guardian

@@ -16,36 +16,11 @@ from loopx_sqlite import (
     StoreUnavailable,
 )
 from loopx_sqlite.contract.errors import Fault
-from loopx_sqlite.holding import hold as hold_module
-from loopx_sqlite.holding import retrying
+from loopx_sqlite.holding import keeper, retrying
+from tests.holding.support import actions, hold, intercept, status
 from tests.supervision.processes import PATIENCE_SECONDS, until
 from tests.support.goals import GOAL_ID, Project, refusal
 from tests.support.unpromoted import Unpromoted
-
-
-def hold(project, todo_id="todo_work", **options):
-    defaults = {"owner": "agent-a", "idempotency_key": "execution-a", "ttl_seconds": 600}
-    return project.goal.hold(todo_id, **defaults | options)
-
-
-def actions(project):
-    return [event.action for event in reversed(project.goal.history("todo_work"))]
-
-
-def status(project):
-    return project.goal.inspect("todo_work").status
-
-
-def intercept(project, action, instead):
-    """`instead(send, count)` stands between the hold and the Goal. Returns the requests made."""
-    real, requests = getattr(project.goal, action), []
-
-    def call(*arguments, **options):
-        requests.append((arguments, options))
-        return instead(lambda: real(*arguments, **options), len(requests))
-
-    setattr(project.goal, action, call)
-    return requests
 
 
 def renew_directly(project, version, ttl_seconds):
@@ -353,7 +328,7 @@ def test_either_clock_ends_the_lease_while_the_store_does_not_answer(project, ho
 
 
 def test_a_hung_renewal_neither_hangs_the_exit_nor_revives_the_lease(project, monkeypatch):
-    monkeypatch.setattr(hold_module, "_RELEASE_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(keeper, "_RELEASE_WAIT_SECONDS", 0.05)
     answer = threading.Event()
     requests = intercept(project, "renew", lambda send, count: answer.wait() and send())
     with hold(project, ttl_seconds=6) as lease:
@@ -430,7 +405,7 @@ def test_a_wait_that_runs_out_gives_the_refusal(project):
 
 
 def test_an_acquire_that_lands_after_the_wait_was_given_up_is_released(project, monkeypatch):
-    monkeypatch.setattr(hold_module, "_STALLED_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(keeper, "_STALLED_WAIT_SECONDS", 0.01)
     answer = threading.Event()
     requests = intercept(project, "acquire", lambda send, count: answer.wait() and send())
     lease = hold(project)

@@ -23,8 +23,8 @@ ESCAPES = {
 LOOK_AT_RELEASE = """
 import os
 from loopx_sqlite import Goal
-from loopx_sqlite.holding import hold
-hold._READ_EVERY_SECONDS = 0.05
+from loopx_sqlite.holding import keeper
+keeper._READ_EVERY_SECONDS = 0.05
 release = Goal.release
 def looking(*arguments, **options):
     print("work running:", os.path.exists(f"/proc/{int(open('work').read())}"), flush=True)

@@ -51,8 +51,8 @@ from loopx_sqlite import Goal
 renew = Goal.renew
 Goal.renew = lambda *a, **k: open("renewing", "w").close() or renew(*a, **k)
 """
-FREQUENT_LOOKS = "from loopx_sqlite.holding import hold; hold._READ_EVERY_SECONDS = 0.05\n"
-SHORT_EXIT_WAIT = "hold._STALLED_WAIT_SECONDS = 0.1"
+FREQUENT_LOOKS = "from loopx_sqlite.holding import keeper; keeper._READ_EVERY_SECONDS = 0.05\n"
+SHORT_EXIT_WAIT = "keeper._STALLED_WAIT_SECONDS = 0.1"
 SHORT_BUSY_WAIT = """
 from loopx_sqlite.sqlite import connection
 connection.BUSY_SECONDS = 0

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from loopx_sqlite.contract import files
+from loopx_sqlite.contract.access import Access
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import (
@@ -158,10 +159,11 @@ class LocalMaintenance(Maintenance[_S]):
         return self.provider.open(address._replace(directory=f"{attempt}/{STAGING}"))
 
     def install(self, address: Address, attempt: str) -> bool:
-        path = self.provider.path(address)
-        if os.path.exists(staged := f"{attempt}/{STAGING}/{os.path.basename(path)}"):
+        name = os.path.basename(path := self.provider.path(address))
+        if os.path.exists(staged := f"{attempt}/{STAGING}/{name}"):
             self.set_aside(path, attempt)
             files.make_directory(address.directory)
+            Access.of(kept if os.path.exists(kept := f"{attempt}/{name}") else path).give_to(staged)
             os.rename(staged, path)
         files.sync_directory(address.directory)
         return True
@@ -199,7 +201,8 @@ def new_copy(destination: str, side_files: tuple[str, ...]) -> Iterator[str]:
             raise backup_exists(destination + suffix)
     files.make_directory(os.path.dirname(destination) or ".")
     files.sweep(destination)
-    staged = files.stage(destination, sync=False)
+    staged = files.temporary_name(destination)
+    os.close(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))  # In any directory.
     try:
         yield staged
         files.sync(staged)

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from loopx_sqlite import providers
+from loopx_sqlite.contract import files
 from loopx_sqlite.contract.damage import Damaging, Path, cannot_damage, require_file
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.store import Commit, Store
@@ -59,7 +60,7 @@ def copy(source: Path, destination: Path) -> str:
             "destination_exists",
             f"{destination} or its WAL exists. Nothing was written. Give a new path.",
         )
-    os.makedirs(os.path.dirname(destination), 0o700, exist_ok=True)
+    files.make_directory(os.path.dirname(destination))
     provider.copy(source, destination)
     return destination
 

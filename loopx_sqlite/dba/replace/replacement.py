@@ -10,7 +10,7 @@ from loopx_sqlite import providers
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Busy, Error, GoalUnavailable
-from loopx_sqlite.contract.lock import FileLock
+from loopx_sqlite.contract.lock import FileLock, require_still_held
 from loopx_sqlite.contract.maintenance import STAGING
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.dba.replace import switch
@@ -103,6 +103,7 @@ class Replacement:
                     switch.retire(layout, self.switch)
                 yield
                 self.switch = self.switch._replace(sealed_at=self._seal(), new_fence=new_fence)
+                require_still_held()
                 on_failure.pop_all()
             self._authority.close()
             switch.record(layout, self.switch)

@@ -62,3 +62,10 @@ def test_a_store_that_was_rolled_back_is_not_passed_off_as_verified(any_project)
     rolled_back(any_project)
     result = any_project.call("db backup", "--to", any_project.directory / "backup")
     assert refused(result) == "store_rolled_back"
+
+
+def test_a_backup_is_private_even_where_everyone_may_write(any_project, tmp_path):
+    (shared := tmp_path / "shared").mkdir()
+    shared.chmod(0o777)
+    ok(any_project.call("db backup", "--to", str(shared / "backup")))
+    assert (shared / "backup").stat().st_mode & 0o777 == 0o600

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from loopx_sqlite import Error, Goal, testing
+from loopx_sqlite.contract import lock
 from loopx_sqlite.contract.store import Commit, Conflict
+from loopx_sqlite.dba.replace import history_copy
 from loopx_sqlite.dba.replace.restore import restore as restore_goal
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.sqlite.maintenance import MAINTENANCE
@@ -371,3 +373,21 @@ def test_a_goal_that_was_never_promoted_keeps_its_lease_files(project):
     result = project.call("db restore", "--from", backup, "--execute")
     assert refused(result) == "canonical_authority_required"
     assert not os.path.exists(project.layout.fence)
+
+
+def test_a_restored_store_has_the_mode_of_the_one_that_it_replaces(any_project):
+    os.chmod(any_project.store_path, 0o640)
+    restore(any_project, "current")
+    assert os.stat(any_project.store_path).st_mode & 0o777 == 0o640
+
+
+def test_a_restore_whose_lock_was_removed_does_not_switch(project, monkeypatch):
+    def append_and_lose_the_lock(store, commit):
+        append(store, commit)
+        os.unlink(f"{project.layout.management_directory}/maintenance{lock.SUFFIX}")
+
+    before, append = history(project), history_copy.append
+    monkeypatch.setattr(history_copy, "append", append_and_lose_the_lock)
+    result = project.call("db restore", "--from", "current", "--execute")
+    assert result.json["error_code"] == "lock_lost"
+    assert history(project) == before

@@ -12,6 +12,8 @@ from loopx_sqlite.contract.errors import Fault, InvalidInput, InvalidJson
 from loopx_sqlite.contract.projection import Projection
 
 MAX_COMMIT_BYTES = 16 * 1024 * 1024
+# SQLite looks up the spelling of each, in quadratic time: 0.1 s at this many.
+MAX_TOP_LEVEL_FLOATS = 4000
 
 Progress = Callable[[int, int], None]
 """Is told how many are done, and how many there are in all."""
@@ -35,6 +37,12 @@ class Commit:
             raise invalid_commit("expected_provider_revision must be null or a revision")
         if not is_identifier(operation_id):
             raise invalid_commit(f"operation_id must be {IDENTIFIER_RULE}")
+        members = projection.values() if isinstance(projection, dict) else ()
+        if sum(isinstance(member, float) for member in members) > MAX_TOP_LEVEL_FLOATS:
+            raise invalid_commit(
+                f"the projection has more than {MAX_TOP_LEVEL_FLOATS:,} floats as direct members. "
+                "Put them inside one member, where any number is allowed"
+            )
         self.expected_revision = expected_revision
         self.operation_id = operation_id
         try:
@@ -101,7 +109,8 @@ class Page(NamedTuple):
 class Store(Protocol):
     """One Goal's history. Every answer is proved; a failed proof raises `StoreDamaged`.
 
-    Reads create nothing. A store may be shared by threads, and used again after `close` or a fork.
+    Reads create nothing. A store may be shared by threads, and used again after `close` or, except
+    on NoKV, a fork.
     """
 
     @property

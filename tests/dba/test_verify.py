@@ -10,6 +10,7 @@ import apsw
 import pytest
 
 from loopx_sqlite import testing
+from loopx_sqlite.cli.base import GOAL_ID_VARIABLE
 from loopx_sqlite.goals import witness
 from tests.support.cli import EXECUTABLE, call
 from tests.support.goals import GOAL_ID, PROVIDERS, Project
@@ -217,3 +218,12 @@ def test_a_drill_refuses_a_store_that_is_damaged_already(tmp_path):
     result = call("db", "drill", "--path", path)
 
     assert (result.status, "db verify" in result.stdout) == (1, True)
+
+
+def test_the_environment_names_the_goal_unless_a_file_is_given(tmp_path, monkeypatch):
+    with Project(tmp_path) as project:
+        monkeypatch.setenv(GOAL_ID_VARIABLE, project.goal.goal_id)
+        where = "--registry", str(project.registry), "--runtime-root", str(project.root)
+        assert call(*where, "db", "verify", "--format", "json").json["store"] == project.store_path
+        other = testing.build(tmp_path / "other.sqlite", 1)
+        assert verify(other).json["store"] == other

@@ -1,11 +1,13 @@
 """`(--goal-id G | --path FILE)`, which every `db` command shares."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import click
 
+from loopx_sqlite.cli.base import GOAL_ID_VARIABLE
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.dba.target import Target, file_target, goal_target
 
@@ -25,6 +27,8 @@ def target_options(callback: _Callback) -> _Callback:
 @contextmanager
 def open_target(goal_id: str | None, path: str | None) -> Iterator[Target]:
     """The store, which exists but has not been proved yet, and is closed afterwards."""
+    if goal_id is None and path is None:
+        goal_id = os.environ.get(GOAL_ID_VARIABLE) or None
     with ExitStack() as stack:
         if goal_id is not None and path is None:
             target = goal_target(stack.enter_context(open_goal(goal_id)))

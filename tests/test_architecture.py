@@ -1,4 +1,4 @@
-"""The shape of the code: which way imports run, and what a renewal has to load."""
+"""The shape of the code: which way imports run, who knows a provider, and what a renewal loads."""
 
 import ast
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from loopx_sqlite import providers
 from tests.support.goals import Project
 
 ROOT = Path(__file__).parent.parent
@@ -35,6 +36,19 @@ LAYERS = [
     {"contract"},
 ]
 HEIGHT = {package: -depth for depth, layer in enumerate(LAYERS) for package in layer}
+PROVIDER_PACKAGES = {"sqlite", "postgresql", "nokv", "file_provider"}
+# What the manual gives to SQLite alone.
+SQLITE_ONLY = re.compile(
+    r"""loopx_sqlite\.(
+        dba\.query\..* | cli\.db\.sql.*   # db sql, db query, db shell
+        | dba\.repair                     # db repair
+        | testing | testing\.disk         # set_cell, FaultyDisk and the like
+    )""",
+    re.VERBOSE,
+)
+PART_OF_A_STORE_FILE_NAME = re.compile(
+    r"\S*(\.sqlite|-wal|-shm|/store-identity|authority-store-\S*)"
+)
 
 
 def module_name(path):
@@ -53,6 +67,55 @@ def imports(path):
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def provider_knowledge(path):
+    """Where a file imports a provider, tests for one by name, or spells one's file names."""
+    for name in imports(path):
+        if name.startswith(("loopx_sqlite", "file_")) and package_of(name) in PROVIDER_PACKAGES:
+            yield f"imports {name}"
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        named = {text for text in texts_in(ast.iter_child_nodes(node)) if text in providers.NAMES}
+        if isinstance(node, ast.Compare | ast.MatchValue):
+            named |= set(texts_in(ast.walk(node))).intersection(providers.NAMES)
+            if named:
+                yield f"tests for {min(named)} on line {node.lineno}"
+        elif len(named) > 1:
+            yield f"lists providers on line {node.lineno}"
+        if any(map(PART_OF_A_STORE_FILE_NAME.fullmatch, texts_in([node]))):
+            yield f"spells {node.value} on line {node.lineno}"
+
+
+def texts_in(nodes):
+    return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+
+
+def test_only_the_providers_and_their_table_know_one_provider_from_another():
+    found = [
+        f"{module} {knowledge}"
+        for path in SOURCES
+        if package_of(module := module_name(path)) not in {*PROVIDER_PACKAGES, "providers"}
+        and not SQLITE_ONLY.fullmatch(module)
+        for knowledge in provider_knowledge(path)
+    ]
+    assert found == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from file_provider.store import FileStore",
+        "import loopx_sqlite.sqlite.store",
+        "is_shared = store.provider == 'postgresql'",
+        "is_local = name in ('sqlite',)",
+        "match name:\n case 'file': pass",
+        "suffix = {'file': 1, 'sqlite': 2}[name]",
+        "log = f'{path}-wal'",
+    ],
+)
+def test_each_way_of_knowing_a_provider_is_noticed(tmp_path, source):
+    (path := tmp_path / "module.py").write_text(source)
+    assert list(provider_knowledge(path))
 
 
 def test_imports_run_one_way_between_packages():
@@ -116,4 +179,5 @@ def test_the_renewal_command_loads_nothing_heavy(tmp_path, provider, other):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "loopx_sqlite.leases.rules" in loaded
     heavy = {"sqlglot", "psycopg", "apsw.ext", "importlib.resources", "subprocess", "logging"}
-    assert loaded & {*heavy, other, "loopx_sqlite.dba", "loopx_sqlite.testing"} == set()
+    tools = {"loopx_sqlite.dba", "loopx_sqlite.testing", "loopx_sqlite.contract.maintenance"}
+    assert loaded & {*heavy, other, *tools} == set()

@@ -6,14 +6,11 @@ from contextlib import contextmanager
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command, restore_command
-from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable, InvalidJson
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.goals import fence, selector
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.goals.witness import WitnessedStore
-from loopx_sqlite.leases import names
 
 
 class _Selection:
@@ -38,13 +35,6 @@ class Authority:
         self.lock = layout.maintenance_lock()
         self._valid_fence: bytes | None = None
         self._selection: _Selection | None = None
-
-    @classmethod
-    def find(
-        cls, goal_id: str, registry: Path | None = None, runtime_root: Path | None = None
-    ) -> "Authority":
-        root = Registry.find(registry, runtime_root).runtime_root
-        return cls(Layout(root, names.goal_id(goal_id)))
 
     def is_promoted(self) -> bool:
         """False only if there is neither a fence nor a commit. A lost fence is refused."""
@@ -125,14 +115,6 @@ class Authority:
         """The file of the selected store, whether or not it is there or can be opened."""
         return self._select().path
 
-    def now(self) -> float:
-        """Epoch seconds, by the clock of the store that was last selected."""
-        return (self._selection or self._select()).store.now()
-
-    def is_shared(self) -> bool:
-        """Whether other hosts, with registries and locks of their own, use the selected store."""
-        return (self._selection or self._select()).place.is_shared
-
     def selected(self) -> bytes | None:
         """The selector's bytes, if they can be read: for telling whether a call met a switch."""
         try:
@@ -144,15 +126,6 @@ class Authority:
         """The provider that was last selected, and whether its store was opened."""
         selection = self._selection
         return (selection.place.provider, selection.opened) if selection else (None, False)
-
-    def evidence(self) -> JsonObject:
-        """Where an answer came from, in the words of a JSON response."""
-        selection = self._selection
-        return {
-            "source_authority": f"{selection.store.provider}_v0" if selection else None,
-            "decision_read_from_provider": bool(selection and selection.opened),
-            "legacy_fallback_used": False,
-        }
 
     def not_promoted(self) -> GoalUnavailable:
         goal_id = self.layout.goal_id

@@ -49,10 +49,6 @@ class Layout:
         paths = {name: self.store_path(name) for name in providers.goal_names(shared=False)}
         return {name: path for name, path in paths.items() if path and os.path.lexists(path)}
 
-    @property
-    def sqlite_store(self) -> str:
-        return self.store_path("sqlite") or ""
-
     def witness(self, store_identity: str) -> str:
         name = f"witness-{self.short_digest}-{store_identity.replace(':', '-')}"
         return f"{self.root}/loopx-sqlite/{name}"

@@ -22,7 +22,6 @@ from loopx_sqlite.contract.store import Store, is_identifier, is_store_identity
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.leases.names import invalid
 
-PROVIDERS = ("sqlite", "file", "postgresql")
 MISSING = "local_authority_selector_missing"
 STORE_MISSING = "local_authority_provider_missing"
 MISMATCH = "local_authority_provider_identity_mismatch"
@@ -102,12 +101,6 @@ def write(layout: Layout, provider: str, store_identity: str, **fields: str) -> 
 def select(layout: Layout, chosen: Place) -> None:
     tenant = {"tenant_id": chosen.tenant_id} if chosen.tenant_id else {}
     write(layout, chosen.provider, chosen.identity or "", **tenant)
-
-
-def provider_store(
-    layout: Layout, provider: str, identity: str | None = None, tenant_id: str = DEFAULT_TENANT
-) -> tuple[Store, str | None]:
-    return layout.open_store(provider, identity, tenant_id), layout.store_path(provider)
 
 
 def tenant(provider: str, tenant_id: str | None) -> dict[str, str]:

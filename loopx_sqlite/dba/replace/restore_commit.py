@@ -11,9 +11,9 @@ from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.leases import names, times
 from loopx_sqlite.leases.lease import new_record, parse_counter, released
+from loopx_sqlite.leases.members import EPOCH_FLOOR
 from loopx_sqlite.leases.state import State
 
-_FLOOR = "lease_epoch_floor"
 _NOBODY = "restore"
 
 
@@ -31,11 +31,11 @@ def closing_commit(
     projection = state.projection.edited(
         [
             {"op": "set", "path": ["leases"], "value": sorted(leases, key=itemgetter("todo_id"))},
-            {"op": "set", "path": [_FLOOR], "value": floor},
+            {"op": "set", "path": [EPOCH_FLOOR], "value": floor},
         ]
     )
     ended = active_todos(state)
-    record = {"operation_id": operation_id, "goal_id": state.goal_id, _FLOOR: floor, **origin}
+    record = {"operation_id": operation_id, "goal_id": state.goal_id, EPOCH_FLOOR: floor, **origin}
     event = {
         "schema_version": "loopx_sqlite_restore_event_v1",
         "targets": [f"lease:{todo_id}" for todo_id in ended],
@@ -74,5 +74,5 @@ def _highest(projection: Projection | None) -> int:
     records = leases if isinstance(leases, list) else []
     epochs = [lease.get("lease_epoch") for lease in records if isinstance(lease, dict)]
     # One Todo that has all but run out of epochs must not use up those of the others.
-    counters = filter(None, map(parse_counter, [projection.member(_FLOOR), *epochs]))
+    counters = filter(None, map(parse_counter, [projection.member(EPOCH_FLOOR), *epochs]))
     return max((epoch for epoch in counters if epoch < MAX_SAFE_INTEGER // 2), default=0)

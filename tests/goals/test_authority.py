@@ -141,10 +141,9 @@ def test_a_projection_that_is_no_goal_is_refused(project, spoil):
             attempt()
 
 
-def test_a_commit_keeps_unknown_state_sorts_leases_and_updates_the_field_list(project):
+def test_a_commit_keeps_unknown_state_and_an_older_field_list_and_sorts_leases(project):
     project.acquire()
     project.acquire("todo_other")
-    current = project.head().projection.member("todo_read_model")
 
     def as_an_older_release(state):
         state["future"] = {"10": 1.5, "9": None}
@@ -152,8 +151,9 @@ def test_a_commit_keeps_unknown_state_sorts_leases_and_updates_the_field_list(pr
         state["todo_read_model"]["contract_fields"].remove("completion_receipt_id")
 
     project.edit(as_an_older_release)
+    older = project.head().projection.member("todo_read_model")
     project.renew(1)
 
     state = project.head().projection.value()
-    assert (state["future"], state["todo_read_model"]) == ({"10": 1.5, "9": None}, current)
+    assert (state["future"], state["todo_read_model"]) == ({"10": 1.5, "9": None}, older)
     assert [lease["version"] for lease in state["leases"]] == [1, 2]

@@ -7,7 +7,6 @@ So under `ulimit -v` or `ulimit -d` the standard library, which raises `MemoryEr
 import json
 import resource
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NoReturn
 
 import orjson
@@ -17,6 +16,7 @@ MEMORY_IS_LIMITED = any(
     for limit in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
 )
 
+_ORJSON_BUFFER_BYTES = 4096
 _format_scalar = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -35,6 +35,12 @@ def standard_loads(text: bytes | str) -> Any:
     """Unlike orjson, this accepts lone surrogates."""
     source = text if isinstance(text, str) else text.decode()
     return json.loads(source, parse_constant=refuse_constant)
+
+
+def _orjson_dumps(value: Any) -> bytes:
+    text = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    # Each result keeps orjson's whole buffer, and callers keep one for every member and record.
+    return bytes(memoryview(text)) if len(text) < _ORJSON_BUFFER_BYTES else text
 
 
 def _standard_dumps(value: Any) -> bytes:
@@ -59,9 +65,7 @@ def _join(value: Any) -> bytes:
 Fragment: type[Any] = _StandardFragment if MEMORY_IS_LIMITED else orjson.Fragment
 """Wraps JSON text that `dumps` copies as it is."""
 
-dumps: Callable[[Any], bytes] = (
-    _standard_dumps if MEMORY_IS_LIMITED else partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
-)
+dumps: Callable[[Any], bytes] = _standard_dumps if MEMORY_IS_LIMITED else _orjson_dumps
 """Compact JSON with sorted keys. Raises `TypeError` on a lone surrogate or very deep nesting."""
 
 loads: Callable[[bytes | str], Any] = standard_loads if MEMORY_IS_LIMITED else orjson.loads

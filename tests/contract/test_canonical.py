@@ -1,6 +1,7 @@
 import enum
 import json
 import pickle
+import tracemalloc
 from collections import OrderedDict
 
 import pytest
@@ -74,6 +75,17 @@ def test_nesting_is_allowed_up_to_the_limit_and_a_cycle_is_refused():
     for value in nested(canonical.MAX_DEPTH + 1), cycle:
         with pytest.raises(InvalidJson, match="nested"):
             canonical.encode(value)
+
+
+def test_short_texts_hold_no_more_memory_than_they_need():
+    tracemalloc.start()
+    try:
+        texts = [canonical.encode(number) for number in range(1000)]
+        held_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert held_bytes < 100 * len(texts)
 
 
 @given(strategies.values)

@@ -36,7 +36,8 @@ class Acquisition(ABC):
             return False
 
         def is_free() -> bool:
-            return not any(self.tenure.goal.inspect(todo_id).active for todo_id in in_the_way)
+            goal = self.tenure.goal
+            return not any(seen.keeps_others_out for seen in map(goal.inspect, in_the_way))
 
         return time.monotonic() < until and poll(is_free, until=until, cancelled=cancelled)
 

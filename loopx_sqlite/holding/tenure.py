@@ -23,12 +23,16 @@ GIVEN_UP = {
     TRANSFERRED: "it was transferred",
 }
 """The ways in which a lease ends at the request of somebody who has its key."""
+REVOKED = "lease_revoked"
 
 _T = TypeVar("_T")
 
 
 class LeaseLost(Error):
     """A held lease has ended, or can no longer be counted on. The work under it has to stop."""
+
+    kill_at: Deadline | None = None
+    """For a revoked lease: halfway from the news to the time when others are let in."""
 
 
 class Tenure:
@@ -192,12 +196,15 @@ class Tenure:
             )
         if lease is None:
             return self.describe_loss("lease_not_active", "its record is gone")
+        if lease.revocation and lease.owner == self.owner and lease.had_key(self.key):
+            loss = self.describe_loss(REVOKED, lease.revoked().reason)
+            loss.kill_at = Deadline.after(seen.seconds_left / 2)
+            return loss
         if not self._is_this_tenure(lease):
             code = self._code_of_handover()
             successor = f"it went to {lease.owner}, at epoch {lease.lease_epoch}"
-            return self.describe_loss(
-                code, f"{GIVEN_UP[code]}, and {successor}" if code in GIVEN_UP else successor
-            )
+            reason = f"{GIVEN_UP[code]}, and {successor}" if code in GIVEN_UP else successor
+            return self.describe_loss(code, reason)
         if seen.status == "released":
             todo = next((t for t in self.goal.todos() if t["todo_id"] == self.todo_id), {})
             code = COMPLETED if todo.get("status") == "done" else RELEASED
@@ -211,6 +218,8 @@ class Tenure:
             for event in self.goal.history(self.todo_id, limit=20):
                 if event.action == "release" and event.lease_epoch == self._epoch:
                     return RELEASED
+                if event.action == "revoke" and event.lease_epoch == self._epoch:
+                    return REVOKED
                 if event.action == "transfer" and event.lease_epoch == (self._epoch or 0) + 1:
                     return TRANSFERRED
         return "lease_taken"

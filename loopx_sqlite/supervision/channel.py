@@ -14,8 +14,9 @@ class Kind(StrEnum):
     PREPARE = auto()
     """Make the process of the next command."""
     LEASE = auto()
-    """The lease to release if the supervisor dies."""
+    """The lease to watch if the supervisor is silent, and to release if it dies."""
     DEADLINE = auto()
+    """Sent at least once a second, so it also shows that the supervisor is awake."""
     START = auto()
     """Let the command start, with these further variables."""
     SIGNAL = auto()
@@ -29,7 +30,8 @@ class Kind(StrEnum):
     PREPARED = auto()
     SUSPENDED = auto()
     EXITED = auto()
-    DEADLINE_PASSED = auto()
+    STOPPING = auto()
+    """The deadline came, or the guardian found that the lease had ended."""
     GUARDIAN_DIED = auto()
     STOPPED = auto()
     """The answer to STOP, also sent if the guardian acts unasked: whether all are gone."""

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 
+from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
 from loopx_sqlite.supervision.channel import Channel, Kind
@@ -19,12 +20,12 @@ _ANSWER_SECONDS = 30.0
 class Guardian:
     """Starts the standby and the guardian. It forks, so no other thread may be running."""
 
-    def __init__(self, job: Job, release: Callable[..., object]) -> None:
+    def __init__(self, goal: Client, job: Job) -> None:
         self.channel, far_end = Channel.pair()
 
         def in_standby() -> None:
             self.channel.close()
-            run_standby(job, far_end, release)
+            run_standby(goal, job, far_end)
 
         self._standby = fork(in_standby)
         far_end.close()
@@ -52,7 +53,7 @@ class GuardedCommand:
         self.group = 0
         self.returncode: int | None = None
         self.suspended_by: int | None = None
-        self.deadline_passed = False
+        self.stopped_by_guardian = False
         self.guardian_died = False
         self.all_gone: bool | None = None
         self.tell(Kind.PREPARE)
@@ -73,8 +74,8 @@ class GuardedCommand:
                     self.suspended_by = number
                 case (Kind.EXITED, returncode):
                     self.returncode = returncode
-                case (Kind.DEADLINE_PASSED, _):
-                    self.deadline_passed = True
+                case (Kind.STOPPING, _):
+                    self.stopped_by_guardian = True
                 case (Kind.GUARDIAN_DIED, _):
                     self.guardian_died = True
                 case (Kind.STOPPED, all_gone):

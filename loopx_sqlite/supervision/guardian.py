@@ -16,10 +16,13 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
+from loopx_sqlite.client import Client
+from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
+from loopx_sqlite.holding.tenure import LeaseLost, Tenure
 from loopx_sqlite.supervision import linux, processes
 from loopx_sqlite.supervision.channel import Channel, Kind
 from loopx_sqlite.supervision.child import Child, fork
+from loopx_sqlite.supervision.lookout import Lookout
 from loopx_sqlite.supervision.processes import ProcessGroup, ProcessTree, reap_children
 from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
 
@@ -46,23 +49,25 @@ class Job(NamedTuple):
         return Deadline.after(self.grace_seconds - late_seconds)
 
 
-def run_standby(job: Job, channel: Channel, release: Callable[..., object]) -> None:
-    """The whole life of the standby. The guardian calls `release` if the supervisor dies."""
+def run_standby(goal: Client, job: Job, channel: Channel) -> None:
+    """The whole life of the standby."""
     # Blocked and not ignored, so that the command can be given them back as they were.
     signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*ENDING_SIGNALS, *FORWARDED_SIGNALS])
     channel.never_block()
     current_group = ctypes.c_int.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int)))
     if job.follows_descendants:
         linux.adopt_orphans()
-    guardian = _Guardian(job, channel, signal_mask=signal_mask, current_group=current_group)
-    pid = fork(lambda: guardian.serve(release))
+    guardian = _Guardian(
+        goal, job, channel=channel, signal_mask=signal_mask, current_group=current_group
+    )
+    pid = fork(guardian.serve)
     os.setsid()  # Only now: a command can use the terminal only if its parent shares its session.
     while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
         os.kill(pid, signal.SIGCONT)
     if status != 0:
         channel.send(Kind.GUARDIAN_DIED)
         orphans = job.processes(current_group.value or None, reap_children)
-        all_gone = orphans.wait_or_kill(Deadline.after(0))
+        all_gone = orphans.wait_or_kill(lambda: True)
         channel.send(Kind.STOPPED, all_gone and (job.follows_descendants or job.leave_detached))
 
 
@@ -70,15 +75,21 @@ class _Guardian:
     """`current_group` is in memory that the standby shares, and is 0 between commands."""
 
     def __init__(
-        self, job: Job, channel: Channel, *, signal_mask: set[int], current_group: ctypes.c_int
+        self,
+        goal: Client,
+        job: Job,
+        *,
+        channel: Channel,
+        signal_mask: set[int],
+        current_group: ctypes.c_int,
     ) -> None:
-        self._job = job
+        self._goal, self._job = goal, job
         self._channel = channel
         self._signal_mask = signal_mask
         self._current_group = current_group
-        self._lease_to_release: dict[str, str] | None = None
+        self._lookout: Lookout | None = None
 
-    def serve(self, release: Callable[..., object]) -> None:
+    def serve(self) -> None:
         os.setpgid(0, 0)
         if self._job.follows_descendants:
             linux.adopt_orphans()
@@ -91,26 +102,27 @@ class _Guardian:
                     return
                 case (Kind.CLOSED, _):
                     break
-        if self._lease_to_release:
+        if self._lookout:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_RELEASE_SECONDS)
-            release(**self._lease_to_release)
+            with closing(self._goal):
+                self._lookout.tenure.release()
 
     def _guard_command(self, signals: SignalQueue) -> None:
-        job, self._lease_to_release = self._job, None
+        job, self._lookout = self._job, None
         with closing(Child(job.command, signal_mask=self._signal_mask)) as child:
             self._current_group.value = child.pid
             self._channel.send(Kind.PREPARED, child.pid)
             running = job.processes(child.pid, lambda: self._reap(child))
             kill_at = self._obey_until_stop(child, running, signals)
             running.ask_to_end()
-            all_gone = running.wait_or_kill(kill_at)
+            all_gone = running.wait_or_kill(lambda: self._is_time_to_kill(kill_at))
             running.reap()
             if all_gone and not (job.follows_descendants or job.leave_detached):
                 all_gone = not child.is_lifeline_held()
             self._current_group.value = 0
         if not all_gone:
-            self._lease_to_release = None
+            self._lookout = None  # So that the lease is never released.
         self._channel.send(Kind.STOPPED, all_gone)
 
     def _obey_until_stop(
@@ -125,9 +137,11 @@ class _Guardian:
             running.reap()
             match order:
                 case (Kind.LEASE, lease):
-                    self._lease_to_release = lease
+                    self._lookout = Lookout(Tenure(self._goal, **lease))
                 case (Kind.DEADLINE, instant):
                     deadline = Deadline(*instant)
+                    if self._lookout:
+                        self._lookout.postpone()
                 case (Kind.START, environment):
                     child.start(environment)
                 case (Kind.SIGNAL, number):
@@ -138,9 +152,16 @@ class _Guardian:
                     return Deadline(*instant)
                 case (Kind.CLOSED, _):
                     return self._job.kill_time(deadline)
-                case None if deadline and deadline.has_passed():
-                    self._channel.send(Kind.DEADLINE_PASSED)
+                case None if deadline and (deadline.has_passed() or self._loss()):
+                    self._channel.send(Kind.STOPPING)
                     return self._job.kill_time(deadline)
+
+    def _loss(self) -> LeaseLost | None:
+        return self._lookout.loss() if self._lookout else None
+
+    def _is_time_to_kill(self, kill_at: Deadline) -> bool:
+        loss = self._loss()
+        return earliest(kill_at, loss.kill_at if loss else None).has_passed()
 
     def _reap(self, child: Child) -> bool:
         def report(pid: int, status: int) -> None:

@@ -56,9 +56,9 @@ class ProcessGroup:
         self.send_to_all(signal_number)
         self.send_to_all(signal.SIGCONT)  # A stopped process would never see it.
 
-    def wait_or_kill(self, kill_at: Deadline) -> bool:
-        """Wait for them to end, and kill them at `kill_at`. False if one outlives that."""
-        while self.is_running() and not kill_at.has_passed():
+    def wait_or_kill(self, is_time_to_kill: Callable[[], bool]) -> bool:
+        """Wait for them to end, or kill them when it is time. False if one outlives that."""
+        while self.is_running() and not is_time_to_kill():
             time.sleep(_PAUSE_SECONDS)
         give_up_at = Deadline.after(KILL_WAIT_SECONDS)
         while not give_up_at.has_passed():

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import Error
-from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
+from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.keeper import NOT_RENEWED
-from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP, Tenure
+from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP
 from loopx_sqlite.supervision.channel import Kind
 from loopx_sqlite.supervision.command import GUARDIAN_LOST, GuardedCommand, Guardian
 from loopx_sqlite.supervision.guardian import Job
@@ -38,12 +38,7 @@ class Supervisor:
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-
-        def release(*, todo_id: str, owner: str, key: str) -> None:
-            with closing(goal):
-                Tenure(goal, todo_id=todo_id, owner=owner, key=key).release()
-
-        self.guardian = Guardian(job, release)
+        self.guardian = Guardian(goal, job)
         # A signal that was ignored, as under `nohup`, stays ignored.
         wanted = (*ENDING_SIGNALS, *FORWARDED_SIGNALS)
         heeded = [number for number in wanted if signal.getsignal(number) is not signal.SIG_IGN]
@@ -94,7 +89,7 @@ class _Run:
         finally:
             loss = self._stop_and_release()
         if stopped_for:
-            raise stopped_for
+            raise loss or stopped_for  # The guardian may have seen it before the hold did.
         if loss and loss.code not in GIVEN_UP:
             raise loss
         if command.returncode is None:
@@ -122,14 +117,13 @@ class _Run:
 
     def _wait_for_exit(self) -> Error | None:
         """Until the command's first process ends. Returns the reason if it has to be stopped."""
-        command, guarded_until = self._command, None
+        command = self._command
         while command.returncode is None:
             if reason := self._reason_to_stop():
                 return reason
             if self._kill_at and self._kill_at.has_passed():
                 return None
-            if (deadline := self._hold.deadline) != guarded_until:
-                command.tell(Kind.DEADLINE, guarded_until := deadline)
+            command.tell(Kind.DEADLINE, self._hold.deadline)
             self._report_trouble()
             hurried = self._kill_at or self._wind_up_ends
             for number in self._wait_for_news(TICK_SECONDS if hurried else _IDLE_SECONDS):
@@ -137,7 +131,7 @@ class _Run:
             if number_that_suspended := command.suspended_by:
                 command.suspended_by = None
                 self._on_command_suspended(number_that_suspended)
-        return self._overdue() if command.deadline_passed else None
+        return self._overdue() if command.stopped_by_guardian else None
 
     def _wait_for_news(self, seconds: float) -> bytes:
         """From the guardian, the hold or a signal. Returns the signals."""
@@ -151,7 +145,7 @@ class _Run:
 
     def _reason_to_stop(self) -> Error | None:
         hold, loss = self._hold, self._hold.loss
-        if self._command.deadline_passed or hold.deadline.has_passed():
+        if self._command.stopped_by_guardian or hold.deadline.has_passed():
             return self._overdue()
         if self._command.guardian_died:
             return self._guardian_lost()
@@ -173,9 +167,11 @@ class _Run:
 
     def _stop_and_release(self) -> Error | None:
         """End the command's processes, and only then release. Returns the loss, if any."""
-        hold = self._hold
+        hold, loss = self._hold, self._hold.loss
         kill_at = self._kill_at or Deadline.after(self._job.grace_seconds if self._started else 0)
-        kill_at = min(kill_at, self._job.kill_time(hold.deadline), key=Deadline.seconds_left)
+        kill_at = earliest(
+            kill_at, self._job.kill_time(hold.deadline), loss.kill_at if loss else None
+        )
         all_gone = self._command.stop(kill_at) or not self._started
         self._terminal.take_back()
         loss = hold.close(release=all_gone)

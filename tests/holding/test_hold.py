@@ -274,7 +274,15 @@ def release_and_take(project):
     project.acquire(owner="agent-b", idempotency_key="execution-b")
 
 
+def revoke_and_take(project):
+    project.goal.revoke("todo_work", epoch=1, delay_seconds=0)
+    project.acquire(owner="agent-b", idempotency_key="execution-b")
+
+
 ENDINGS = [
+    (lambda project: project.goal.revoke("todo_work", epoch=1), "lease_revoked"),
+    (lambda project: project.goal.revoke("todo_work", epoch=1, delay_seconds=0), "lease_revoked"),
+    (revoke_and_take, "lease_revoked"),
     (expire, "lease_expired"),
     (take_over, "lease_taken"),
     (release_and_take, "lease_released"),
@@ -395,6 +403,27 @@ def test_waiting_for_a_todo_or_scope_only_reads_until_it_is_free(project, todo_i
     intercept(project, "inspect", freed_later)
     options = {"owner": "agent-b", "idempotency_key": None, "write_scopes": ["src/a.py"]}
     with hold(project, todo_id, wait_seconds=600, **options):
+        assert len(acquires) == 2
+
+
+@pytest.mark.parametrize(
+    "disable",
+    [
+        lambda project: project.goal.revoke("todo_work", epoch=1),
+        lambda project: project.edit_todo(excluded_agents=["agent-a"]),
+    ],
+    ids=["revoked", "holder ineligible"],
+)
+def test_waiting_outlasts_a_lease_that_is_unusable_but_keeps_others_out(project, disable):
+    def ends_later(send, count):
+        project.clock.now += 600 * (count == 3)
+        return send()
+
+    project.acquire()
+    disable(project)
+    acquires = intercept(project, "acquire", lambda send, count: send())
+    intercept(project, "inspect", ends_later)
+    with hold(project, owner="agent-b", idempotency_key=None, wait_seconds=600):
         assert len(acquires) == 2
 
 

@@ -88,6 +88,30 @@ def test_a_lost_lease_stops_the_whole_group(runs):
     assert not any(map(is_running, family(runs)))
 
 
+@pytest.mark.parametrize(
+    "run_is",
+    [
+        "suspended",
+        *(pytest.param(case, marks=pytest.mark.system) for case in ("awake", "in its grace")),
+    ],
+)
+def test_a_revoked_command_is_gone_before_others_are_let_in_whatever_its_grace(runs, run_is):
+    short_silence = "from loopx_sqlite.supervision import lookout; lookout._SILENCE_SECONDS = 0.1"
+    prelude = "" if run_is == "awake" else short_silence
+    run = start(runs, STUBBORN_FAMILY, "--grace-seconds", 100, prelude=prelude)
+    if run_is != "awake":
+        run.send_signal(signal.SIGSTOP if run_is == "suspended" else signal.SIGTERM)
+    runs.goal.revoke("todo_work", epoch=1, reason="stuck", delay_seconds=2)
+    await_end(family(runs))
+    assert runs.inspect().keeps_others_out
+
+    run.send_signal(signal.SIGCONT)
+    status, _, stderr = finish(run)
+    assert status == 75
+    assert "lease_revoked" in stderr
+    assert "stuck" in stderr
+
+
 def test_a_renewal_that_hangs_on_a_lock_does_not_delay_the_stop(runs):
     script = "trap 'echo term >> signals' TERM; echo $$ > leader; while :; do sleep 0.02; done"
     run = start(runs, script, "--grace-seconds", 0.5, prelude=SHORT_EXIT_WAIT)

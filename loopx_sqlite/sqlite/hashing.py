@@ -1,7 +1,6 @@
 """`sha256(part, ...)`, the one function that Python lends to the SQL."""
 
 import hashlib
-from collections.abc import Callable
 
 Part = bytes | str | int | float | None
 
@@ -15,8 +14,3 @@ def sha256(*parts: Part) -> str:
         elif part is not None:
             hasher.update(str(part).encode())
     return hasher.hexdigest()
-
-
-def TwoCoreSha256() -> Callable[..., str]:
-    """The name that connection.py still imports."""
-    return sha256

@@ -3,5 +3,5 @@
 -- Prove the window of :cursor first: a matching digest says nothing of the bytes stored beside it.
 --   :cursor         where the operation committed
 --   :commit_digest  the request's digest at that cursor, from digest_request.sql
-SELECT CAST(:cursor AS INTEGER) AS cursor, 'operation_id_exists' AS conflict
+SELECT CAST(nullif(:cursor, '') AS INTEGER) AS cursor, 'operation_id_exists' AS conflict
 WHERE NOT EXISTS (SELECT 1 FROM commits WHERE cursor = :cursor AND commit_digest = :commit_digest);

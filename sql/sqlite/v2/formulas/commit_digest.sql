@@ -6,13 +6,11 @@
 --   {"events":[],"expected_provider_revision":"sqlite:00000000000000000000000000000000:1",
 --   "next_projection":{"goal":"g","leases":["b"]},"operation_id":"op-2","receipts":[]}
 SELECT sha256(
-    CAST(concat(
-        '{"events":', events,
-        ',"expected_provider_revision":',
-        json_quote(iif(cursor > 1, (SELECT store_identity FROM metadata) || ':' || (cursor - 1))),
-        ',"next_projection":') AS BLOB),
+    CAST('{"events":' || events
+        || ',"expected_provider_revision":' || json_quote(
+            iif(cursor > 1, (SELECT store_identity FROM metadata) || ':' || (cursor - 1), NULL))
+        || ',"next_projection":' AS BLOB),
     state,
-    CAST(concat(
-        ',"operation_id":', json_quote(CAST(operation_id AS TEXT)),
-        ',"receipts":', receipts, '}') AS BLOB)
+    CAST(',"operation_id":' || json_quote(CAST(operation_id AS TEXT))
+        || ',"receipts":' || receipts || '}' AS BLOB)
 )

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import closing
 from html.parser import HTMLParser
 
 import pytest
@@ -106,6 +107,35 @@ def test_each_fault_comes_with_a_command_that_returns_it(sound, tmp_path):
         assert ("title", f"cursors {cursors}") in parsed.attributes
     commands = [shlex.split(t)[1:] for t in parsed.texts if t.startswith("loopx-sqlite db query")]
     assert [call("--format=json", *words).json["rows"][0][0] for words in commands] == [70, 140]
+
+
+def test_a_fault_shows_its_stored_and_recomputed_digests_here_and_in_verify(sound, tmp_path):
+    path = testing.copy(sound, tmp_path / "damaged.sqlite")
+    with closing(testing.open_store(path)) as store:
+        true, wrong = store.fingerprint(70), "0" * 64
+    testing.set_cell(path, "commits", "commit_digest", wrong, cursor=70)
+
+    assert {true, wrong} <= set(Page(page(gather(path))).texts)
+    shown = f"commits.commit_digest at cursor 70:\n  stored      {wrong}\n  recomputed  {true}\n"
+    assert shown in call("db", "verify", "--path", path).stdout
+    (fault,) = call("db", "verify", "--path", path, "--format=json").json["faults"]
+    assert fault["digests"] == [
+        {"column": "commits.commit_digest", "stored": wrong, "recomputed": true}
+    ]
+
+
+@pytest.mark.parametrize("damaged", [None, 1, 40, 70])
+def test_damage_is_hatched_even_if_no_proved_lease_comes_before_it(damaged, tmp_path):
+    def commit(n):
+        lease = {"todo_id": "t", "owner": "a", "status": "active", "expires_at": "2021-01-01"}
+        state = {"leases": [lease | {"updated_at": f"2020-01-01T00:{n // 60:02}:{n % 60:02}Z"}]}
+        return Commit(expected_revision=None, operation_id=f"op-{n}", projection=state)
+
+    path = testing.build(tmp_path / "store.sqlite", list(map(commit, range(1, 141))))
+    if damaged:
+        testing.set_cell(path, "commits", "events", "[{}]", cursor=damaged)
+
+    assert (("class", "track gaps") in Page(page(gather(path))).attributes) == bool(damaged)
 
 
 @pytest.mark.parametrize("step", [11, pytest.param(1, marks=pytest.mark.soak)])

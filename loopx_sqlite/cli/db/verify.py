@@ -19,6 +19,7 @@ from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.verdict import Remedy, Verdict
+from loopx_sqlite.dba.query.digests import Mismatch, mismatches
 from loopx_sqlite.dba.repair import Repair, repair
 from loopx_sqlite.dba.verify import verify, verify_window
 
@@ -53,10 +54,17 @@ def verify_command(
             verdict = verify_window(target, cursor, operation_id)
     advice = _advice(target, verdict.faults)
     payload = _payload(target, verdict, advice)
+    digests = {}
     if verdict.faults:
+        if database := target.maintenance.database(target.store):
+            digests = mismatches(database, (fault for fault, _ in verdict.faults))
+        for row, (fault, _) in zip(payload["faults"], verdict.faults, strict=True):
+            if fault in digests:
+                row["digests"] = [mismatch._asdict() for mismatch in digests[fault]]
         problem = f"{_count(verdict.faults)} in {target.name}; the first is {verdict.faults[0][0]}."
         payload |= {"ok": False, "error_code": "provider_protocol_violation", "error": problem}
-    respond(payload, lambda: _paragraphs(_summary(target, verdict), _table(verdict), *advice))
+    findings = _table(verdict), _digests(digests)
+    respond(payload, lambda: _paragraphs(_summary(target, verdict), *findings, *advice))
 
 
 @click.command("repair", cls=Command)
@@ -206,6 +214,16 @@ def _table(verdict: Verdict) -> str:
     return _paragraphs(
         table(("cursor", "fault", "place", "mended by"), rows) if rows else "",
         "\n".join(["SQLite's integrity check says:", *complaints]) if complaints else "",
+    )
+
+
+def _digests(digests: dict[Fault, list[Mismatch]]) -> str:
+    return "\n".join(
+        f"{column} at cursor {fault.cursor}:\n"
+        f"  stored      {printable(stored or 'NULL')}\n"
+        f"  recomputed  {recomputed}"
+        for fault, mismatched in digests.items()
+        for column, stored, recomputed in mismatched
     )
 
 

@@ -28,7 +28,12 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
 
 def grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
     head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+
+    def cells(row: Sequence[object]) -> Iterable[Html]:
+        # On a narrow screen a row is a list, in which each cell shows its heading.
+        return (tag("td", c, data_heading=h) for h, c in zip(headings, row, strict=True))
+
+    body = tag("tbody", *(tag("tr", *cells(row)) for row in rows))
     return tag("div.scroll", tag("table", head, body))
 
 

@@ -10,11 +10,12 @@ from loopx_sqlite.cli.report import timeline as lanes
 from loopx_sqlite.cli.report.html import Html, counted, grid, join, tag
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.dba.query.digests import Mismatch
+from loopx_sqlite.dba.query.fault_queries import FaultQuery
 from loopx_sqlite.dba.report.gathering import SIGNATURE, Report
 from loopx_sqlite.dba.stats import records
 
 _CELLS = 1600
-_CONTEXT_LINES = 3
 _COMPLAINTS = 20
 _REMEDIES = {"repair": "repair", "repair_from_backup": "repair --from", "restore": "restore"}
 _HEAD = Html(
@@ -137,44 +138,41 @@ def _fault_card(report: Report, name: str, faults: list[Fault]) -> Html:
         for f in faults
     ]
     listed = grid(["Cursor", "Fault", "Place", "Mended by"], rows)
-    if not name:
-        source = "No query returns these. They come from the witness, or from "
-        if report.complaints is not None:
-            source += "SQLite's own checks and the audit's comparison of rows."
-        else:
-            source += f"the proofs of a {report.target.store.provider} store, which are Python."
-        complaints = (_line(line, False) for line in (report.complaints or ())[:_COMPLAINTS])
-        said = tag("pre", *complaints) if report.complaints else None
-        return tag("div.card.fault", tag("div", listed), tag("div", tag("p.note", source), said))
-    query, values, row = report.queries[faults[0]]
-    returned = {report.queries[fault].row.name for fault in faults}
+    digests = [
+        _mismatch(fault, mismatch) for fault in faults for mismatch in report.digests.get(fault, ())
+    ]
+    source = _query(report, report.queries[faults[0]]) if name else _no_query(report)
+    return tag("div.card.fault", tag("div", listed, *digests), source)
+
+
+def _mismatch(fault: Fault, mismatch: Mismatch) -> Html:
+    values = {"Stored": mismatch.stored or "NULL", "Recomputed": mismatch.recomputed}
+    pairs = (join([tag("dt", k), tag("dd", tag("code", v))]) for k, v in values.items())
+    where = tag("p.note", tag("code", mismatch.column), f" at cursor {fault.cursor}")
+    return join([where, tag("dl.digests", *pairs)])
+
+
+def _query(report: Report, found: FaultQuery) -> Html:
+    query, values, row = found
     pairs = (f"{name}={value!s}" for name, value in values.items() if value is not None)
     settings = [word for pair in pairs for word in ("--set", pair)]
-    lines = query.filled(values).split("\n")[len(query.header) :]
-    hits = {n for n, line in enumerate(lines) if any(f"'{word}'" in line for word in returned)}
-    near = {n + step for n in hits for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
-    whole = tag("pre", *(_line(line, n in hits) for n, line in enumerate(lines)))
-    excerpt = [
-        _line(line, n in hits) if n in near else _line("…", False)
-        for n, line in enumerate(lines)
-        if n in near or n - 1 in near or n == 0
-    ]
-    rerun = tag("pre.command", _command(report, "query", name, *settings))
     return tag(
-        "div.card.fault",
-        tag("div", listed, tag("p.note", f"This returns {row}:"), rerun),
-        tag(
-            "div",
-            tag("h3", f"{name}.sql"),
-            tag("p.note", query.summary),
-            tag("pre", *excerpt),
-            tag("details", tag("summary", "The whole query, with its values"), whole),
-        ),
+        "div",
+        tag("h3", f"{query.name}.sql"),
+        tag("p.note", query.summary),
+        tag("p.note", f"This returns {row}:"),
+        tag("pre.command", _command(report, "query", query.name, *settings)),
     )
 
 
-def _line(text: str, marked: bool) -> Html:
-    return join([tag("mark", text) if marked else text, Html("\n")])
+def _no_query(report: Report) -> Html:
+    source = "No query returns these. They come from the witness, or from "
+    if report.complaints is not None:
+        source += "SQLite's own checks and the audit's comparison of rows."
+    else:
+        source += f"the proofs of a {report.target.store.provider} store, which are Python."
+    complaints = (join([line, Html("\n")]) for line in (report.complaints or ())[:_COMPLAINTS])
+    return tag("div", tag("p.note", source), tag("pre", *complaints) if report.complaints else None)
 
 
 def _provenance(report: Report) -> Html:

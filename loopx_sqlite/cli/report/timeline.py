@@ -15,6 +15,7 @@ _LANES = 40
 _BARS_PER_LANE = 150
 _COLOURS = 8
 _TICKS = 4
+_UNPROVED_MARGIN = 0.15
 
 
 def section(report: Report) -> Html:
@@ -26,6 +27,14 @@ def section(report: Report) -> Html:
     drawn = [lane.times for lane in (*dict(lanes).values(), timeline.unproved) if lane.times]
     start = min(map(min, drawn))
     span = max(max(map(max, drawn)) - start, _TICKS)
+    gaps = []
+    if timeline.unproved_before is not None:
+        # Nothing tells when they began, so the chart gains a margin for them.
+        until, margin = max(timeline.unproved_before, start), span * _UNPROVED_MARGIN
+        start, span = start - margin, span + margin
+        width = f"left:0;width:{(until - start) / span:.2%}"
+        gaps.append(tag("i", style=width, title=f"unproved: until {stamp(until)}"))
+    gaps += _bars(timeline.unproved, start, span, {})
     busiest = timeline.holdings_by_owner.most_common(_COLOURS)
     colours = {owner: f"c{number}" for number, (owner, _) in enumerate(sorted(busiest))}
     texts = {
@@ -48,9 +57,9 @@ def section(report: Report) -> Html:
         )
         for todo_id, lane in lanes
     ]
-    if timeline.unproved.times:
-        gaps = tag("div.track.gaps", *_bars(timeline.unproved, start, span, {}))
-        rows.append(tag("div.lane", tag("div.label", tag("small", "Unproved commits")), gaps))
+    if gaps:
+        label = tag("div.label", tag("small", "Unproved commits"))
+        rows.append(tag("div.lane", label, tag("div.track.gaps", *gaps)))
     ticks = [stamp(start + span * n / _TICKS).split() for n in range(_TICKS + 1)]
     axis = tag("div.axis", *(tag("span", clock, tag("small", day)) for day, clock in ticks))
 

@@ -10,6 +10,7 @@ from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.verdict import Remedy
+from loopx_sqlite.dba.query.digests import Mismatch, mismatches
 from loopx_sqlite.dba.query.fault_queries import FaultQuery, queries_that_show
 from loopx_sqlite.dba.report.timeline import Timeline
 from loopx_sqlite.dba.stats import records
@@ -32,6 +33,7 @@ class Report:
     """The first few. `fault_counts` counts them all, by name."""
     fault_counts: Counter[str] = field(default_factory=Counter)
     queries: dict[Fault, FaultQuery] = field(default_factory=dict)
+    digests: dict[Fault, list[Mismatch]] = field(default_factory=dict)
     complaints: list[str] | None = None
     """Those of SQLite's integrity check, if it ran."""
     damaged_windows: set[int] = field(default_factory=set)
@@ -75,6 +77,7 @@ def gather(target: Target) -> Report:
         expected = expectation(target)
         listed = list(report.faults)
         report.queries = queries_that_show(database, listed, expected.goal_id, expected.identity)
+        report.digests = mismatches(database, listed)
     return report
 
 

@@ -54,6 +54,8 @@ class Timeline:
         self.holdings_by_owner: Counter[str] = Counter()
         self.unproved = Lane()
         """The times about which nothing is known."""
+        self.unproved_before: float | None = None
+        """If commits before the first known lease are unproved: when they end, or 0 if unknown."""
         self.is_current = False
         """Whether the newest commit was observed."""
         self._owners: dict[str, str] = {}
@@ -74,6 +76,8 @@ class Timeline:
             self._close(todo_id, self._open[todo_id].renewed, "removed" if follows else "unknown")
         if known_until and not follows:
             self.unproved.add(known_until, self._clock, "unproved")
+        elif not follows:
+            self.unproved_before = self._clock
 
     def finish(self, newest: int, now: float) -> None:
         self.is_current = self._cursor >= newest

@@ -1,9 +1,13 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from loopx_sqlite import Goal
+from loopx_sqlite.goals.discovery import find_registry
+from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.goals.listing import list_goals
 from loopx_sqlite.goals.registry import Registry, payload_digest
 from tests.support import cli
 from tests.support.goals import AGENTS, refusal
@@ -92,9 +96,53 @@ def test_the_registry_is_the_flag_the_variable_the_projects_or_the_hosts(tmp_pat
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     for name in ("home/.loopx/registry.global.json", ".loopx/registry.json"):
         (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).write_text("{}")
-        assert Registry.find().path == str(tmp_path / name)
-    assert Registry.find().runtime_root == str(tmp_path / "home/.loopx")
+        (tmp_path / name).write_text('{"goals": [{"id": "g"}]}')
+        assert find_registry("g").path == str(tmp_path / name)
+    assert find_registry("g").runtime_root == str(tmp_path / "home/.loopx")
     monkeypatch.setenv("LOOPX_REGISTRY", "variable.json")
-    assert Registry.find().path == str(tmp_path / "variable.json")
-    assert Registry.find("p/.loopx/flag.json", "rt").runtime_root == str(tmp_path / "p/rt")
+    assert find_registry("g").path == str(tmp_path / "variable.json")
+    assert find_registry("g", "p/.loopx/flag.json", "rt").runtime_root == str(tmp_path / "p/rt")
+
+
+def test_an_agent_is_removed_from_every_list_however_it_is_spelled(project):
+    document = json.loads(project.registry.read_bytes())
+    lists = {
+        "registered_agents": "Agent A",
+        "spawn_policy": {"registered_agents": [{"id": "agent-a"}, 7]},
+    }
+    document["goals"][0] |= lists
+    project.registry.write_text(json.dumps(document))
+
+    answer = project.call("goal remove-agent --agent AGENT-A --agent absent").json
+
+    assert (answer["removed"], answer["registered_agents"]) == (["agent-a"], list(AGENTS[1:]))
+    [entry] = json.loads(project.registry.read_bytes())["goals"]
+    assert entry["spawn_policy"] == {"registered_agents": [7]}
+    with project.refuses("owner_not_registered"):
+        project.acquire()
+    assert project.call("goal remove-agent --agent agent-a").json["removed"] == []
+
+
+def test_goals_are_listed_from_a_subdirectory_and_a_broken_one_hides_no_other(project, monkeypatch):
+    for goal_id in ("plain", "broken"):
+        Goal.create(goal_id, project.registry, provider="file").close()
+    Path(Layout(project.root, "broken").fence).write_text("{}")
+    monkeypatch.chdir(project.root)
+
+    assert [(goal.goal_id, goal.provider, goal.agents, goal.problem) for goal in list_goals()] == [
+        ("example-goal", "sqlite", AGENTS, None),
+        ("plain", "file", (), None),
+        ("broken", None, (), "canonical_authority_fence_invalid"),
+    ]
+    assert list_goals(project.registry) == list_goals()
+    [first, *_] = cli.call("goal", "list", "--format", "json").json["goals"]
+    assert (first["agents"], first["registry"]) == (list(AGENTS), str(project.registry))
+    assert "agent-a, agent-b, agent-c" in cli.call("goal", "list").stdout
+    assert cli.call("--registry", "absent.json", "goal", "list").stdout == "No Goals.\n"
+
+
+def test_a_command_under_run_need_not_name_its_goal(project, tmp_path):
+    running = "task-lease run --todo-id todo_work --owner agent-a"
+    inner = [*cli.EXECUTABLE, "--format", "json", "task-lease", "inspect", "--todo-id", "todo_work"]
+    done = cli.spawn(*project.arguments(running, "--", *inner), cwd=tmp_path.parent)
+    assert done.json["lease"]["owner"] == "agent-a"

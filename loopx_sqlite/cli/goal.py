@@ -1,5 +1,7 @@
 """`goal init`, `list`, `show`, `add-agent` and `remove-agent`."""
 
+from typing import Any
+
 import click
 
 from loopx_sqlite import providers
@@ -11,11 +13,27 @@ from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goal import Goal
 from loopx_sqlite.goals import selector
-from loopx_sqlite.goals.creation import create_goal
+from loopx_sqlite.goals.creation import DEFAULT_KEEP_FINISHED, create_goal
 from loopx_sqlite.goals.listing import list_goals
-from loopx_sqlite.goals.registry_edit import remove_agents
 
 _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fallback_used")
+
+
+class KeepFinished(click.ParamType):  # type: ignore[type-arg]
+    """A number of Todos, or `all`, which is None."""
+
+    name = "N|all"
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).lower() == "all":
+            return None
+        try:
+            return int(value)
+        except ValueError:
+            self.fail(f"{value!r} is neither a number nor `all`.", param, ctx)
 
 
 @click.command("init", cls=Command)
@@ -30,9 +48,21 @@ _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fall
 @click.option("--agent", "agents", multiple=True, help="An agent to register. Repeatable.")
 @click.option("--tenant-id", help="Whose Goal it is on PostgreSQL.  [default: default]")
 @click.option("--join", is_flag=True, help="Refuse unless the Goal is on PostgreSQL already.")
+@click.option(
+    "--keep-finished",
+    type=KeepFinished(),
+    default=DEFAULT_KEEP_FINISHED,
+    show_default=True,
+    help="How many finished Todos a new Goal keeps in its state. Its history keeps them all.",
+)
 @format_option
 def init_command(
-    goal_id: str, provider: str, agents: tuple[str, ...], tenant_id: str | None, join: bool
+    goal_id: str,
+    provider: str,
+    agents: tuple[str, ...],
+    tenant_id: str | None,
+    join: bool,
+    keep_finished: int | None,
 ) -> None:
     """Create a Goal, and the registry if there is none.
 
@@ -53,6 +83,7 @@ def init_command(
         runtime_root=chosen.runtime_root,
         tenant_id=tenant_id,
         join=join,
+        keep_finished=keep_finished,
     )
     with open_goal(goal_id) as goal:
         _respond({"created": created, **_described(goal)})
@@ -124,7 +155,7 @@ def remove_agent_command(goal_id: str, agents: tuple[str, ...]) -> None:
       loopx-sqlite goal remove-agent --goal-id example-goal --agent agent-c
     """
     with open_goal(goal_id) as goal:
-        removed = remove_agents(goal.registry(), goal.goal_id, agents)
+        removed = goal.remove_agents(*agents)
         registered = goal.registry().agents(goal.goal_id)
     _respond({"goal_id": goal.goal_id, "removed": removed, "registered_agents": registered})
 

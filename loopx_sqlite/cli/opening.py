@@ -2,10 +2,9 @@
 
 from loopx_sqlite.cli.base import settings
 from loopx_sqlite.goal import Goal
-from loopx_sqlite.goals.discovery import find_registry
 
 
 def open_goal(goal_id: str) -> Goal:
     """Through the global options. Use it in a `with`, so that its store is closed."""
     chosen = settings()
-    return Goal(goal_id, find_registry(goal_id, chosen.registry, chosen.runtime_root))
+    return Goal.open(goal_id, chosen.registry, chosen.runtime_root)

@@ -17,6 +17,7 @@ from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable, Refused
+from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit, Store
 from loopx_sqlite.goals import discovery, fence, gitignore, registry_edit, selector, witness
 from loopx_sqlite.goals.authority import Authority
@@ -28,6 +29,7 @@ from loopx_sqlite.leases.state import first_projection
 
 PROJECT_RUNTIME_ROOT = ".loopx/runtime"
 """Where a registry that we create keeps its stores, so that two projects never share a Goal."""
+DEFAULT_KEEP_FINISHED = 50
 _STATE_FILE = b"""---
 status: active
 handoff_mode: hard_lease
@@ -50,13 +52,16 @@ def create_goal(
     runtime_root: Path | None = None,
     tenant_id: str | None = None,
     join: bool = False,
+    keep_finished: int | None = DEFAULT_KEEP_FINISHED,
 ) -> bool:
     """Returns False if this very Goal was there already. Any other in its place is refused.
 
-    With `join`, the Goal must be on the PostgreSQL server already.
+    With `join`, the Goal must be on the PostgreSQL server already. `keep_finished` is how many
+    finished Todos stay in the state, or None for all. A Goal that exists keeps its own number.
     """
     goal_id = names.goal_id(goal_id)
     agents = names.agent_list(agents)
+    check_keep_finished(keep_finished)
     tenant = selector.tenant(provider, tenant_id)
     if join and not tenant:
         shared = " or ".join(providers.goal_names(shared=True))
@@ -94,9 +99,17 @@ def create_goal(
         _write_state_file(draft, goal_id)
         if selector.read(layout) is None:
             _select(layout, store, tenant)
-        created = _commit_first(layout, provider, entry, creation, tenant)
+        mode = _target(entry).get("handoff_mode", "hard_lease")
+        projection = first_projection(goal_id, mode, keep_finished=keep_finished)
+        created = _commit_first(layout, provider, projection, creation, tenant)
         fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=True)
     return created
+
+
+def check_keep_finished(count: object) -> None:
+    if count is not None and not (type(count) is int and 0 <= count <= canonical.MAX_SAFE_INTEGER):
+        rule = "a whole number from 0, or all (None in Python)"
+        raise names.invalid("invalid_keep_finished", "number of Todos to keep", count, rule)
 
 
 def creation_fields(registry: Registry, goal_id: str) -> JsonObject:
@@ -237,7 +250,11 @@ def _creation(registry: Registry, entry: JsonObject) -> JsonObject:
 
 
 def _commit_first(
-    layout: Layout, provider: str, entry: JsonObject, creation: JsonObject, tenant: dict[str, str]
+    layout: Layout,
+    provider: str,
+    projection: Projection,
+    creation: JsonObject,
+    tenant: dict[str, str],
 ) -> bool:
     """Returns False if another host's came first."""
     record = {
@@ -248,9 +265,7 @@ def _commit_first(
     first = Commit(
         expected_revision=None,
         operation_id=record["operation_id"],
-        projection=first_projection(
-            layout.goal_id, _target(entry).get("handoff_mode", "hard_lease")
-        ),
+        projection=projection,
         events=[record | {"schema_version": "loopx_new_goal_authority_creation_event_v0"}],
         receipts=[record | {"schema_version": "loopx_new_goal_authority_creation_receipt_v0"}],
     )

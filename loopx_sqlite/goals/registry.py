@@ -11,7 +11,7 @@ from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidInput, InvalidJson, Refused
-from loopx_sqlite.goals.surroundings import PROJECT_REGISTRY, Surroundings
+from loopx_sqlite.goals.surroundings import Surroundings
 from loopx_sqlite.leases import names
 
 Path = str | os.PathLike[str]
@@ -51,17 +51,6 @@ class Registry:
         if not runtime_root and chosen == os.environ.get("LOOPX_REGISTRY"):
             runtime_root = os.environ.get(RUNTIME_ROOT_VARIABLE)
         return cls.read(chosen, runtime_root)
-
-    @classmethod
-    def find(cls, path: Path | None = None, runtime_root: Path | None = None) -> "Registry":
-        """Without the search of `discovery.find_registry`, to which its callers are moving."""
-        if named := cls.named(path, runtime_root):
-            return named
-        if not os.path.exists(PROJECT_REGISTRY):
-            host = global_registry_path(runtime_root)
-            if os.path.exists(host):
-                return cls.read(host, runtime_root)
-        return cls.read(PROJECT_REGISTRY, runtime_root)
 
     def reread(self) -> "Registry":
         """This same object, unless the file's bytes have changed."""

@@ -6,6 +6,7 @@ import pytest
 
 from loopx_sqlite import Goal
 from loopx_sqlite.goals import fence
+from loopx_sqlite.leases import members
 from tests.support import cli
 from tests.support.goals import PROVIDERS, refusal
 
@@ -38,6 +39,7 @@ def test_init_killed_at_any_step_is_finished_by_running_it_again(tmp_path, provi
             assert goal.add_todo("Work").cursor == 2
             assert goal.describe()["provider"] == provider
         assert len(json.loads(registry.read_bytes())["goals"]) == 1
+        assert retention(registry) == {"keep_finished": 50}
         if status != 9:
             break
     assert (status, step >= 7) == (0, True)
@@ -118,3 +120,31 @@ def test_init_writes_the_state_file_that_it_lists_but_never_over_one(project):
 def test_a_goal_id_may_be_longer_than_a_file_name(tmp_path):
     with Goal.create("g" * 300, tmp_path / "registry.json") as goal:
         assert goal.add_todo("Work").cursor == 2
+
+
+def retention(registry):
+    with Goal.open("g", registry) as goal:
+        return goal.authority.raw_store().head().projection.value().get(members.RETENTION)
+
+
+@pytest.mark.parametrize(
+    ("option", "stored"),
+    [
+        ("", {"keep_finished": 50}),
+        ("--keep-finished 0", {"keep_finished": 0}),
+        ("--keep-finished all", None),
+    ],
+)
+def test_a_new_goal_is_told_how_many_finished_todos_to_keep(tmp_path, option, stored):
+    init = ["--registry", tmp_path / "registry.json", "goal", "init", "--goal-id", "g"]
+    assert cli.call(*init, *option.split()).status == 0
+    assert retention(tmp_path / "registry.json") == stored
+    assert cli.call(*init, "--keep-finished", 7).status == 0
+    assert retention(tmp_path / "registry.json") == stored
+
+
+@pytest.mark.parametrize(("count", "status"), [("-1", 1), ("9" * 20, 1), ("some", 2), ("", 2)])
+def test_init_with_a_bad_number_to_keep_creates_nothing(tmp_path, count, status):
+    words = ("goal", "init", "--goal-id", "g", "--keep-finished", count)
+    assert cli.call("--registry", tmp_path / "registry.json", *words).status == status
+    assert not list(tmp_path.iterdir())

@@ -283,11 +283,11 @@ def test_git_sees_no_store_under_any_root_and_still_sees_the_users_files(main, r
     assert git(main, "status --porcelain -uall") == "?? src/new.py\n"
 
 
-def test_an_existing_store_is_hidden_from_git_and_its_registry_left_alone(main):
+def test_an_existing_store_is_hidden_by_a_write_and_its_registry_left_alone(main):
     start(main)
     shutil.rmtree(main / ".loopx/goals")
     unhide(main)
-    gitignore.hide_stores_if_in_git(str(main / ".loopx/runtime"))
+    assert at(main, acquiring("a"))["ok"]
     seen = git(main, "status --porcelain -uall").split()[1::2]
     assert seen == [REGISTRY, f"{REGISTRY}.lock"]
 

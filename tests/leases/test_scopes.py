@@ -211,7 +211,36 @@ def test_leases_in_other_repositories_or_without_scopes_do_not_clash():
         assert not clashes(one, lease())
 
 
-def test_an_empty_worktree_path_is_not_taken_for_the_current_directory():
-    with refusal("invalid_worktree_lease_request") as raised:
-        worktree.observe("", ["src/"])
-    assert "empty" in raised.value.message
+@pytest.fixture
+def linked(project, tmp_path, monkeypatch):
+    """A linked worktree of todo_other's repository, and the current directory."""
+    monkeypatch.setattr(worktree, "_machine_id", lambda: "one-host")  # Containers have none.
+    for step in (
+        "init",
+        "-c user.name=test -c user.email=test@example.org commit --allow-empty -m start",
+        "remote add origin git@example.org:team/one.git",
+        "worktree add linked",
+    ):
+        subprocess.run(["git", *step.split()], cwd=tmp_path, check=True, capture_output=True)
+    project.edit_todo("todo_other", task_repository="git:example.org/team/one")
+    monkeypatch.chdir(tmp_path / "linked")
+    return tmp_path / "linked"
+
+
+IN_WORKTREE = (
+    "task-lease acquire --todo-id todo_other --owner agent-b --idempotency-key execution-b "
+    "--write-scope **/*.py"
+)
+
+
+def test_a_worktree_is_granted_beside_a_lease_without_one(project, linked):
+    project.acquire(write_scopes=["src/"])
+    granted = project.call(IN_WORKTREE, "--write-worktree", linked).json
+    assert [other["todo_id"] for other in granted["integration_overlap_advisories"]] == ["todo_work"]
+    assert project.renew(1).lease.version == 2
+
+
+def test_an_empty_worktree_path_is_neither_ignored_nor_the_current_directory(project, linked):
+    before = project.head()
+    answer = project.call(IN_WORKTREE, "--write-worktree", "").json
+    assert (answer["error_code"], project.head()) == ("invalid_worktree_lease_request", before)

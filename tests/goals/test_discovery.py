@@ -8,7 +8,6 @@ from contextlib import chdir
 
 import pytest
 
-from loopx_sqlite.goals import gitignore
 from loopx_sqlite.goals.creation import create_goal
 from loopx_sqlite.goals.discovery import find_registry
 from tests.support import cli

@@ -9,7 +9,6 @@ import pytest
 from loopx_sqlite.leases import scopes, worktree
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.scopes import covers, overlap
-from tests.support.goals import refusal
 
 LEFT = {"host": "h", "common_directory": "c", "worktree": "left", "repository": "git:x.org/one"}
 RIGHT = LEFT | {"worktree": "right"}
@@ -236,7 +235,9 @@ IN_WORKTREE = (
 def test_a_worktree_is_granted_beside_a_lease_without_one(project, linked):
     project.acquire(write_scopes=["src/"])
     granted = project.call(IN_WORKTREE, "--write-worktree", linked).json
-    assert [other["todo_id"] for other in granted["integration_overlap_advisories"]] == ["todo_work"]
+    assert [other["todo_id"] for other in granted["integration_overlap_advisories"]] == [
+        "todo_work"
+    ]
     assert project.renew(1).lease.version == 2
 
 

@@ -135,7 +135,7 @@ def write_all(descriptor: int, data: bytes) -> None:
         rest = rest[os.write(descriptor, rest) :]
 
 
-def replace(path: str, data: bytes, mode: int | None = None) -> None:
+def replace(path: str, data: bytes) -> None:
     """Put `data` at `path`, durably, whatever was there. Its owner, group and mode stay."""
     make_directory(os.path.dirname(path) or ".")
     sweep(path)

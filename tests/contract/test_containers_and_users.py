@@ -15,14 +15,14 @@ from loopx_sqlite.contract.errors import Busy
 from loopx_sqlite.contract.lock import FileLock
 from tests.support import cli
 from tests.support.goals import GOAL_ID, PROVIDERS, Project
-from tests.support.isolation import ALICE, BOB, CAROL, TEAM, Sandbox, public_path  # noqa: F401
+from tests.support.isolation import ALICE, BOB, CAROL, TEAM, Sandbox
 
 pytestmark = pytest.mark.system
 on_each_provider = pytest.mark.parametrize("provider", PROVIDERS)
 
 
 @pytest.fixture
-def directory(public_path):  # noqa: F811
+def directory(public_path):
     return public_path
 
 

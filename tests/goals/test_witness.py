@@ -8,7 +8,7 @@ from tests.support.goals import refusal
 
 
 def witness_of(project):
-    [path] = (project.root / "loopx-sqlite").iterdir()
+    [path] = (project.root / "loopx-sqlite").glob("witness-*")
     return path
 
 

@@ -120,14 +120,18 @@ class WitnessedStore:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        with self.witnessing(), self.raw.writing():
+            yield
+
+    @contextmanager
+    def witnessing(self) -> Iterator[None]:
         """Hold the maintenance lock. A head that is read inside is witnessed, whoever wrote it.
 
         A refusal rests on that head as much as a commit does, so it must not vanish unseen.
         """
         self._unwitnessed_cursor = 0
         try:
-            with self.raw.writing():
-                yield
+            yield
         except (StoreUnavailable, OutcomeUnknown):
             self._unwitnessed_cursor = 0  # Asking the store again would only wait again.
             raise

@@ -34,10 +34,10 @@ class FileMaintenance(LocalMaintenance[FileStore]):
         return salvage.newest_state(store.path, goal_id)
 
     def transactions(
-        self, store: FileStore, after: int, head: Head, to_write: bool
+        self, store: FileStore, after: int, head: Head
     ) -> Iterator[tuple[Entry, Projection]]:
         if head.cursor - after <= maintenance.PAGE_COMMITS:
-            return super().transactions(store, after, head, to_write)
+            return super().transactions(store, after, head)
         # Each page would read the whole document again.
         journal = Journal.read(store.path, files.read(store.path) or b"", store.goal_id)
         if journal.cursor < head.cursor:

@@ -68,10 +68,8 @@ class Maintenance(ABC, Generic[_S]):
             return 0, iter(())
         return head.cursor, _scanned_states(store, head)
 
-    def transactions(
-        self, store: _S, after: int, head: Head, to_write: bool
-    ) -> Iterator[tuple[Entry, Projection]]:
-        """Proved commits past `after`, up to `head`. With `to_write`, they are for a copy."""
+    def transactions(self, store: _S, after: int, head: Head) -> Iterator[tuple[Entry, Projection]]:
+        """The proved commits past the cursor `after`, up to `head`, in bounded memory."""
         state_bytes = len(head.projection.text)
         while after < head.cursor:
             size = max(1, min(_PAGE_BYTES // state_bytes, PAGE_COMMITS))

@@ -7,13 +7,12 @@ from typing import Any
 
 import apsw
 
-from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, StoreUnavailable
 from loopx_sqlite.contract.maintenance import LocalMaintenance, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.contract.store import Entry, Head, Progress
+from loopx_sqlite.contract.store import Progress
 from loopx_sqlite.contract.verdict import Expectation, Verdict
 from loopx_sqlite.sqlite import backup, proofs, salvage
 from loopx_sqlite.sqlite.audit.examination import integrity_complaints
@@ -48,17 +47,6 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
         with _snapshot(store) as tx:
             newest, windows = tx.first("read_extent", start=1)[0], tx.rows("examine/list_windows")
         return newest, salvage.provable_states(store.path, windows)
-
-    def transactions(
-        self, store: SqliteStore, after: int, head: Head, to_write: bool
-    ) -> Iterator[tuple[Entry, Projection]]:
-        members: dict[str, bytes] = {}
-        for entry, projection in super().transactions(store, after, head, to_write):
-            if to_write:  # A state comes as one text, which its writer would have to parse whole.
-                members = _split(projection.text, members)
-                if (split := Projection.of_members(members.copy(), {})) == projection:
-                    projection = split
-            yield entry, projection
 
     def measure(self, store: SqliteStore) -> JsonObject:
         """Pages, the WAL, and the share of each table and index."""
@@ -103,29 +91,3 @@ def _objects(tx: Transaction, query: str) -> list[dict[str, Any]]:
     rows = tx.connection.execute(SQLITE[query])
     names = [name for name, _ in rows.get_description()]
     return [dict(zip(names, row, strict=True)) for row in rows]
-
-
-def _split(text: bytes, before: dict[str, bytes]) -> dict[str, bytes]:
-    """The members of a state, in order. Those at its ends that are as `before` are not parsed."""
-    known = [(key, canonical.encode(key) + b":", value) for key, value in before.items()]
-    start, end, leading, trailing = 1, len(text) - 1, [], []
-    for key, label, value in known:
-        after = start + len(label) + len(value)
-        if not (
-            text.startswith(label, start) and text.startswith(value + b",", start + len(label))
-        ):
-            break
-        leading.append((key, value))
-        start = after + 1
-    for key, label, value in reversed(known[len(leading) :]):
-        if not (
-            text.endswith(value, start, end)
-            and text.endswith(b"," + label, start, end - len(value))
-        ):
-            break
-        trailing.append((key, value))
-        end -= len(value) + len(label) + 1
-    # Whole members have balanced quotes and brackets, so both cuts fell at the top level.
-    middle = canonical.decode(b"{%b}" % text[start:end])
-    changed = [(key, canonical.encode(value, 1)) for key, value in middle.items()]
-    return dict([*leading, *changed, *reversed(trailing)])

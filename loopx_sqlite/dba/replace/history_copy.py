@@ -14,9 +14,9 @@ _Stream = Iterator[Commit]
 _CATCH_UP_ROUNDS = 3
 
 
-def commits(store: Store, after: int, head: Head, *, to_write: bool = False) -> _Stream:
+def commits(store: Store, after: int, head: Head) -> _Stream:
     """The proved commits past the cursor `after`, up to `head`. Their bases are left out."""
-    found = providers.maintenance(store.provider).transactions(store, after, head, to_write)
+    found = providers.maintenance(store.provider).transactions(store, after, head)
     return (entry.as_commit(projection) for entry, projection in found)
 
 
@@ -45,7 +45,7 @@ class HistoryCopy:
 
         def history() -> _Stream:
             try:
-                yield from counted(commits(self._source, 0, head, to_write=True), 0, sent.update)
+                yield from counted(commits(self._source, 0, head), 0, sent.update)
             except StoreDamaged as damage:
                 source_damage.append(damage)
                 raise
@@ -76,7 +76,7 @@ class HistoryCopy:
         after = known.cursor if known else 0
         if head is None or head.cursor == after:
             return 0
-        for commit in commits(self._source, after, head, to_write=True):
+        for commit in commits(self._source, after, head):
             append(self._copy, commit)
         self._require_same_head(head)
         self.head = head

@@ -16,6 +16,6 @@ def test_large_states_are_read_a_few_at_a_time(tmp_path, monkeypatch):
         )
         limits, scan = [], store.scan
         store.scan = lambda after, limit: limits.append(limit) or scan(after, limit)
-        read = history_copy.commits(store, 0, store.head(), to_write=True)
+        read = history_copy.commits(store, 0, store.head())
         assert [commit.projection.value() for commit in read] == states
     assert max(limits) == 4

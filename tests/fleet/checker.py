@@ -1,0 +1,248 @@
+"""Holds what the agents were told against the store's history. It uses none of the product's rules.
+
+Each check yields a `Violation` for every promise that it finds broken.
+"""
+
+import json
+from collections import Counter, defaultdict
+from datetime import datetime
+from fnmatch import fnmatch
+from itertools import combinations
+from typing import NamedTuple
+
+TREE = ["src/a.py", "src/b.py", "docs/a.md"]
+# Besides refusals: a request may meet an edit of the registry, or a move that was killed.
+EXPECTED_ERRORS = {"authority_source_changed", "authority_replacement_unfinished"}
+# Of `run`: the command ended, the lease was not obtained or was lost, or the disturber killed it.
+EXPECTED_EXITS = {0, 75, -9}
+
+
+class Violation(NamedTuple):
+    kind: str
+    details: str
+
+
+class Commit(NamedTuple):
+    cursor: int
+    operation_id: str
+    receipts: list
+    leases: dict
+    done: set
+
+    @classmethod
+    def of(cls, entry, state):
+        leases = {lease["todo_id"]: lease for lease in state["leases"]}
+        done = {todo["todo_id"] for todo in state["todos"] if todo["status"] == "done"}
+        return cls(entry.cursor, entry.operation_id, entry.receipts, leases, done)
+
+
+class Record(NamedTuple):
+    notes: list
+    history: list
+    backups: dict
+    """The operation ids in each backup, by its name."""
+
+    def events(self, *names):
+        return [note for note in self.notes if note["event"] in names]
+
+    def acknowledgements(self):
+        return [note for note in self.events("told") if note["cursor"] is not None]
+
+
+def check(record):
+    return [violation for each in CHECKS for violation in each(record)]
+
+
+def acknowledged_writes_are_there_once(record):
+    for operation_id, count in Counter(c.operation_id for c in record.history).items():
+        if count > 1:
+            yield Violation("applied twice", operation_id)
+    commits = {commit.cursor: commit for commit in record.history}
+    answers = defaultdict(list)
+    for told in record.acknowledgements():
+        answers[told["request"]].append(told)
+        commit = commits.get(told["cursor"])
+        if not commit or (commit.operation_id, commit.receipts) != (
+            told["operation_id"],
+            [told["receipt"]],
+        ):
+            yield Violation("lost write", f"{told}, but the history has {commit and commit[:3]}")
+    for all_told in answers.values():
+        applied = [told for told in all_told if told["status"] == "applied"]
+        # Adding a Todo has no key. Sent again, it finds the Todo there, and has a new receipt.
+        cursors = {told["cursor"] for told in all_told if told["status"] != "no_change"}
+        if len(applied) > 1 or len(cursors) > 1:
+            yield Violation("applied twice", str(all_told))
+
+
+def refused_acquisitions_wrote_nothing(record):
+    keys = {lease["idempotency_key"] for c in record.history for lease in c.leases.values()}
+    sendings = Counter(note["request"] for note in record.events("sent"))
+    refusals = Counter(n.get("request") for n in record.events("error") if n["is_refusal"])
+    for request, count in sendings.items():
+        method, _, options = json.loads(request)
+        is_acquisition = method.startswith("acquire")
+        if is_acquisition and refusals[request] == count and options["idempotency_key"] in keys:
+            yield Violation("refused but written", request)
+
+
+def order_agrees_with_real_time(record):
+    """A write comes after every write that was acknowledged before it was first sent."""
+    newest, newest_when_sent = 0, {}
+    for note in record.events("sent", "told"):
+        newest_when_sent.setdefault(note["request"], newest)
+        if note["event"] == "told" and note["cursor"] is not None:
+            if note["cursor"] <= (earlier := newest_when_sent[note["request"]]):
+                yield Violation("out of order", f"{note}, sent after cursor {earlier} was told")
+            newest = max(newest, note["cursor"])
+
+
+def backups_hold_all_that_was_acknowledged(record):
+    history, acknowledged = [c.operation_id for c in record.history], record.acknowledgements()
+    for began in record.events("backup"):
+        kept = record.backups.get(began["name"], [])
+        due = max((t["cursor"] for t in acknowledged if t["line"] < began["line"]), default=1)
+        if len(kept) < due or kept != history[: len(kept)]:
+            yield Violation("bad backup", f"{began}: it has {len(kept)} commits, of {due} due")
+
+
+def a_todo_has_one_holder_and_its_epochs_only_rise(record):
+    for commit, before, lease in _lease_changes(record.history):
+        if before is None:
+            continue
+        change = f"at cursor {commit.cursor}, {before} became {lease}"
+        rise = lease["lease_epoch"] - before["lease_epoch"]
+        if rise < 0:
+            yield Violation("epoch fell", change)
+        elif _is_granted_anew(commit, before, lease):
+            if _is_live(before, lease["updated_at"]):
+                yield Violation("two holders of a Todo", change)
+        elif _is_use(commit, lease):
+            if "revocation" in before or not _is_live(before, lease["updated_at"]):
+                yield Violation("ended lease used", change)
+            if rise == 0 and lease["idempotency_key"] != before["idempotency_key"]:
+                yield Violation("epoch issued twice", change)
+
+
+def a_scope_has_one_holder(record):
+    """A lease whose scope went to another while it was expired is over, whatever the clock does."""
+    overtaken = set()
+    for commit, _, lease in _lease_changes(record.history):
+        if not _is_use(commit, lease):
+            continue
+        if _name(lease) in overtaken:
+            yield Violation("overtaken lease used", f"at cursor {commit.cursor}, {lease}")
+            continue
+        for other in commit.leases.values():
+            if other["status"] != "active" or _name(other) in overtaken or not _clash(lease, other):
+                continue
+            if _is_live(other, lease["updated_at"]):
+                both = f"at cursor {commit.cursor}, {lease} and {other}"
+                yield Violation("two holders of a scope", both)
+            else:
+                overtaken.add(_name(other))
+
+
+def commands_do_not_overlap(record):
+    ticks = defaultdict(list)
+    for tick in record.events("tick"):
+        ticks[tick["run"]].append(tick)
+    runs = {note["run"]: note for note in record.events("run")}
+    granted_at = {}
+    for commit, _, lease in _lease_changes(record.history):
+        granted_at.setdefault((lease["idempotency_key"], *_name(lease)), commit.cursor)
+    commands = []
+    for key, (first, *_) in ticks.items():
+        if cursor := granted_at.get((key, first["todo"], first["epoch"])):
+            commands.append((cursor, first, ticks[key][-1], runs[key]))
+        else:
+            yield Violation("lost write", f"{first} ran under a lease that the history lacks")
+    commands.sort(key=lambda command: command[0])
+    for (_, earlier, last, earlier_run), (_, later, _, later_run) in combinations(commands, 2):
+        same_todo = earlier["todo"] == later["todo"]
+        is_rival = same_todo or _share_a_path(earlier_run["scopes"], later_run["scopes"])
+        if not is_rival or last["line"] < later["line"]:
+            continue
+        if not _is_excused(record, earlier_run, later["line"]):
+            yield Violation("commands overlapped", f"{later} came before {last}")
+        if same_todo and later["epoch"] <= earlier["epoch"]:
+            yield Violation("epoch fell", f"{later} overlapped {last}")
+
+
+def nothing_failed_unexpectedly(record):
+    for note in record.events("crashed"):
+        yield Violation("crash", f"{note['agent']}: {note['message']}")
+    for note in record.events("error"):
+        if not note["is_refusal"] and note["code"] not in EXPECTED_ERRORS:
+            yield Violation("unexpected error", str(note))
+    for note in record.events("ran"):
+        if note["status"] not in EXPECTED_EXITS or "Traceback" in note["stderr"]:
+            yield Violation("unexpected error", str(note))
+
+
+CHECKS = [
+    acknowledged_writes_are_there_once,
+    refused_acquisitions_wrote_nothing,
+    order_agrees_with_real_time,
+    backups_hold_all_that_was_acknowledged,
+    a_todo_has_one_holder_and_its_epochs_only_rise,
+    a_scope_has_one_holder,
+    commands_do_not_overlap,
+    nothing_failed_unexpectedly,
+]
+
+
+def _lease_changes(history):
+    """Each commit, a Todo's last lease (even if since pruned), and what the commit made it."""
+    last = {}
+    for commit in history:
+        for todo_id, lease in commit.leases.items():
+            if lease != last.get(todo_id):
+                yield commit, last.get(todo_id), lease
+                last[todo_id] = lease
+
+
+def _is_granted_anew(commit, before, lease):
+    is_transfer = commit.operation_id.startswith("lease-transfer:")
+    return lease["lease_epoch"] > before["lease_epoch"] and not is_transfer
+
+
+def _is_use(commit, lease):
+    """Whether the commit grants, renews or transfers the lease, or completes its Todo."""
+    if lease["status"] == "active":
+        return "revocation" not in lease
+    return lease["todo_id"] in commit.done
+
+
+def _is_live(lease, stamp):
+    expiry, now = map(datetime.fromisoformat, (lease["expires_at"], stamp))
+    return lease["status"] == "active" and expiry > now
+
+
+def _name(lease):
+    return lease["todo_id"], lease["lease_epoch"]
+
+
+def _clash(lease, other):
+    """Between different worktrees an overlap is only an advisory."""
+    return (
+        lease["todo_id"] != other["todo_id"]
+        and lease.get("write_workspace") == other.get("write_workspace")
+        and _share_a_path(lease["write_scopes"], other["write_scopes"])
+    )
+
+
+def _share_a_path(left, right):
+    def covered(scopes):
+        return {path for path in TREE for s in scopes if path.startswith(s) or fnmatch(path, s)}
+
+    return bool(covered(left) & covered(right))
+
+
+def _is_excused(record, run, line):
+    """Whether, from the start of `run` to that line, time jumped or its guardian was stopped."""
+    return any(
+        run["line"] < note["line"] < line
+        and (note["seconds"] > 0 if note["event"] == "clock" else note["agent"] == run["agent"])
+        for note in record.events("clock", "paused")
+    )

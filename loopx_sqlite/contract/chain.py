@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 from loopx_sqlite.contract import canonical, deltas, json_library
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Fault, InvalidJson, StoreDamaged, StoreUnsupported
-from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Commit, Entry
 
 _Encoder = Callable[[Any], bytes]
 
 _BATCH_BYTES = 16 << 20
 _SECOND_THREAD_BYTES = 2 << 20
-_COPY_BYTES = 32 << 10
 
 
 class Link(NamedTuple):
@@ -57,9 +56,8 @@ class Chain:
         self._goal_text = canonical.encode(goal_id)
         identity_member = b'"store_identity":%b' % canonical.encode(identity)
         self._store_members = store_members or (lambda cursor: identity_member)
-        self._states: dict[int, _State] = {}  # At each checkpoint and at the newest link.
+        self._states: dict[int, Projection] = {}  # At each checkpoint and at the newest link.
         self._encode: _Encoder = canonical.encode_unchecked
-        self._newest: Projection | None = None
 
     def seal(self, cursor: int, previous: str | None, request: Commit) -> str:
         """The whole digest of `request` as the commit at `cursor`."""
@@ -78,29 +76,27 @@ class Chain:
             if faults := list(chain._prove(links, self._states)):
                 raise StoreDamaged(self.store, sorted(faults))
         if newest is not None and newest == chain.newest:
-            chain._newest = newest
+            chain._states[links[-1].cursor] = newest
         return chain
 
     @property
     def newest(self) -> Projection:
-        if self._newest is None:
-            self._newest = self._states[self.links[-1].cursor].projection(self._encode)
-        return self._newest
+        return self._states[self.links[-1].cursor]
 
     def link(self, cursor: int) -> Link:
         return self.links[cursor - self.links[0].cursor]
 
     def projections(self, first: int, last: int) -> Iterator[Projection]:
         """The projections from cursor `first` to `last`, rebuilt from checkpoints and deltas."""
-        state = _State({})
+        state = EMPTY
         for cursor in range(deltas.checkpoint_of(first), last + 1):
             change = self.link(cursor).change
             if isinstance(change, dict):
-                state = self._states.get(cursor) or _State(change)
+                state = self._states.get(cursor) or self._whole(change)
             else:
-                state = state.after(change, self._encode)
+                state = state.edited(change)
             if cursor >= first:
-                yield state.projection(self._encode)
+                yield state
 
     def entry(self, cursor: int, revision: str) -> Entry:
         link = self.link(cursor)
@@ -119,7 +115,7 @@ class Chain:
             and request.projection == next(self.projections(cursor, cursor))
         )
 
-    def _prove(self, links: Sequence[Link], known: dict[int, "_State"]) -> Iterator[Fault]:
+    def _prove(self, links: Sequence[Link], known: dict[int, Projection]) -> Iterator[Fault]:
         self._states = {c: state for c, state in known.items() if c == deltas.checkpoint_of(c)}
         state = known.get(links[0].cursor - 1)
         batch: list[tuple[Link, list[bytes]]] = []
@@ -127,11 +123,11 @@ class Chain:
         for link in links:
             try:
                 if isinstance(link.change, dict):
-                    state = self._states[link.cursor] = _State(link.change)
+                    state = self._states[link.cursor] = self._whole(link.change)
                 elif state is None:
                     continue  # Nothing can be rebuilt until the next checkpoint.
                 else:
-                    state = state.after(link.change, self._encode)
+                    state = state.edited(link.change)
                 parts = self._sealed_parts(link, state)
             except deltas.BadDelta as error:
                 state = None
@@ -174,12 +170,16 @@ class Chain:
             if not (link.seal and digests[link.cursor].startswith(link.seal)):
                 yield Fault(link.cursor, "digest_mismatch", self.place)
 
-    def _sealed_parts(self, link: Link, state: "_State") -> list[bytes]:
+    def _whole(self, members: JsonObject) -> Projection:
+        texts = {canonical.check_key(key): self._encode(value) for key, value in members.items()}
+        return Projection.of_members(texts, members.copy())
+
+    def _sealed_parts(self, link: Link, state: Projection) -> list[bytes]:
         encode = self._encode
         opening = self._opening(
             link.cursor, encode(link.previous), encode(link.events), encode(link.operation_id)
         )
-        return [opening, *state.parts(encode), b',"receipts":%b}}' % encode(link.receipts)]
+        return [opening, state.text, b',"receipts":%b}}' % encode(link.receipts)]
 
     def _opening(self, cursor: int, previous: bytes, events: bytes, operation_id: bytes) -> bytes:
         return (
@@ -198,60 +198,6 @@ def change_text(cursor: int, before: Projection, after: Projection) -> bytes:
 
 def is_records(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(record, dict) for record in value)
-
-
-class _State:
-    """A projection's members. Each is encoded when first needed, and again only once changed."""
-
-    __slots__ = ("_item_texts", "_members", "_texts")
-
-    def __init__(self, members: JsonObject) -> None:
-        self._members = members
-        self._texts: dict[str, bytes] = {}
-        # For lists that deltas splice, so that one changed Todo does not encode all the others.
-        self._item_texts: dict[str, list[bytes]] = {}
-
-    def after(self, operations: list[JsonObject], encode: _Encoder) -> "_State":
-        state = _State(deltas.apply(self._members, operations))
-        state._texts, state._item_texts = self._texts.copy(), self._item_texts.copy()
-        by_member: dict[str, list[JsonObject]] = {}
-        for operation in operations:
-            by_member.setdefault(operation["path"][0], []).append(operation)
-        for key, edits in by_member.items():
-            state._texts.pop(key, None)
-            known = state._item_texts.pop(key, None)
-            if all(edit["op"] == "splice" and edit["path"] == [key] for edit in edits):
-                items = state._item_texts[key] = list(known or map(encode, self._members[key]))
-                for edit in edits:
-                    start = edit["index"]
-                    items[start : start + edit["remove"]] = map(encode, edit["insert"])
-        return state
-
-    def parts(self, encode: _Encoder) -> list[bytes]:
-        """The projection's text in pieces, so that large members are never copied."""
-        texts, parts, small = self._member_texts(encode), [], [b"{"]
-        # The unchecked encoder gets index keys wrong everywhere else too.
-        order = None if encode is canonical.encode_unchecked else canonical.key_order
-        comma = b""
-        for key in sorted(texts, key=order):
-            small.append(b"%b%b:" % (comma, json_library.dumps(key)))
-            comma = b","
-            if len(text := texts[key]) < _COPY_BYTES:
-                small.append(text)
-            else:
-                parts += [b"".join(small), text]
-                small = []
-        return [*parts, b"".join([*small, b"}"])]
-
-    def projection(self, encode: _Encoder) -> Projection:
-        return Projection.of_members(self._member_texts(encode).copy(), self._members.copy())
-
-    def _member_texts(self, encode: _Encoder) -> dict[str, bytes]:
-        for key in self._members.keys() - self._texts.keys():
-            items = self._item_texts.get(key)
-            text = encode(self._members[key]) if items is None else b"[%b]" % b",".join(items)
-            self._texts[canonical.check_key(key)] = text
-        return self._texts
 
 
 def _hash(parts: list[bytes]) -> str:

@@ -1,96 +1,130 @@
-"""Times a wheel of the working tree against LoopX 2.1.1, on Linux, and writes figures as JSON.
+"""Times a wheel of the working tree beside etcd, Absurd and LoopX 2.1.1, on Linux.
 
---only takes rows, or the first words of their names:
-  command-renew command-cold command-inspect renew commit load scan replay receipt audit
-  mixed long huge growth writers other call postgresql
-For example: make bench ARGS="--only replay,scan-text --sizes 1MiB --providers sqlite"
+Figures are saved after each row. --only replaces the parts that it names, and keeps the others.
 """
 
 import argparse
 import json
 import os
 import platform
-import signal
 import subprocess
 import sys
-import tempfile
 import time
+import timeit
+import traceback
+from functools import partial
 from pathlib import Path
+from statistics import median
 
-from benchmarks import alone, compared, wheel
-from benchmarks.bench import CACHE, SIZES, Bench
-from tools.peer.loopx import Peer, PeerError
+from benchmarks import against_loopx, age, install, queues, tables
+from benchmarks import options as shared_options
+from benchmarks.bench import CACHE, Bench
+from tools.peer.loopx import PeerError
 
-PROVIDERS = ("sqlite", "file", "postgresql")
-SECTIONS = (
-    compared.usual,
-    compared.unusual,
-    compared.growth,
-    compared.eight_writers,
-    alone.commands,
-    alone.calls,
-    alone.postgresql,
-)
+
+def parts(aged=None):
+    return {
+        "renewal": queues.renewal,
+        "flow": queues.flow,
+        "drain": queues.drain,
+        "interfaces": queues.interfaces,
+        "writes": against_loopx.writes,
+        "memory": against_loopx.memory,
+        "reads": against_loopx.reads,
+        "busy-reads": against_loopx.busy_reads,
+        "age": partial(age.timings, kept=aged),  # Last, because it copies gigabytes.
+    }
 
 
 def parse():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    for flag, known in (("--only", ()), ("--sizes", tuple(SIZES)), ("--providers", PROVIDERS)):
-        parser.add_argument(flag, type=lambda t: t.split(","), default=known, help=",".join(known))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts(), metavar="PART", help="%(choices)s")
     parser.add_argument(
-        "--samples", type=int, choices=(1, 2, 4, 8, 16, 32), help="at most this many in a cell"
+        "--output", type=Path, help=f"default: results-full.json or results-smoke.json in {CACHE}"
     )
-    name = "partial.json" if sys.argv[1:] else "results.json"
-    parser.add_argument(
-        "--output",
-        type=Path,
-        default=CACHE / name,
-        help=f"default: results.json in {CACHE}, or partial.json if any option is given",
-    )
-    options = parser.parse_args()
-    if unknown := {*options.sizes, *options.providers} - {*SIZES, *PROVIDERS}:
-        parser.error(f"no such size or provider: {', '.join(sorted(unknown))}")
+    options = shared_options.parse(parser)
+    options.output = options.output or CACHE / f"results-{options.scale.name}.json"
     return options
 
 
-def machine(bench):
+def describe_machine(bench):
     def output(*command):
         return subprocess.check_output(command, env=bench.peer.env, text=True).strip()
 
+    python = bench.programs / "python"
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    sqlite = "import apsw; print(apsw.sqlite_lib_version())"
+    with bench.worker("launcher") as launcher:
+        start = [python, "-c", "import apsw, click, hashlib, orjson, os; os._exit(0)"]
+        start_ms = median(bench.launch(launcher, start)[0] for _ in range(9))
+    with open(bench.scratch / "synced", "wb", buffering=0) as file:
+
+        def sync():
+            os.pwrite(file.fileno(), os.urandom(4096), 0)
+            os.fdatasync(file.fileno())
+
+        sync_ms = median(timeit.repeat(sync, number=1, repeat=51)) * 1000
     return {
         "processor": models[0] if models else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
         "file_system": output("df", "--output=fstype", bench.scratch).split()[-1],
         "python": platform.python_version(),
-        "sqlite": output(bench.programs / "python", "-c", sqlite),
+        "sqlite": output(python, "-c", "import apsw; print(apsw.sqlite_lib_version())"),
         "node": output("node", "--version").removeprefix("v"),
-        "load": os.getloadavg()[0],
+        "absurd": install.ABSURD_VERSION,
+        "start_ms": start_ms,
+        "sync_ms": sync_ms,
     }
 
 
+def run_part(name, rows, results, save):
+    """Returns whether it succeeded. A part that fails keeps the rows that it had measured."""
+    part = results["parts"][name] = {"run": results["run"], "load": os.getloadavg()[0], "rows": {}}
+    start = time.monotonic()
+    try:
+        for row, figures in rows:
+            part["rows"][row] = figures
+            print(f"{name:11}{row:29}{_brief(figures)}", flush=True)
+            save()
+    except Exception:
+        part["error"] = traceback.format_exc()
+        print(f"{name} failed:\n{part['error']}", file=sys.stderr)
+    part["seconds"] = time.monotonic() - start
+    print(f"{name} took {part['seconds']:.0f} s\n", flush=True)
+    save()
+    return "error" not in part
+
+
+def _brief(figures):
+    return ", ".join(
+        f"{name} ({_brief(value)})" if isinstance(value, dict) else f"{name} {tables.number(value)}"
+        for name, value in figures.items()
+    )
+
+
 def main():
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that daemons are still stopped.
-    options, start = parse(), time.monotonic()
-    CACHE.mkdir(parents=True, exist_ok=True)
-    programs = wheel.install(CACHE / "venv")
-    # Not in the system's temporary directory, which may be memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, Peer(scratch) as peer:
-        bench = Bench(peer, programs, Path(scratch), options)
-        results = {"machine": machine(bench), "floors": alone.floors(bench), "cells": bench.cells}
-        print(json.dumps(results["floors"]))
-        try:
-            for section in SECTIONS:
-                section(bench)
-        finally:
-            options.output.write_text(json.dumps(results, indent=1))
-    if not bench.cells:
-        sys.exit("No row matches that selection. --help lists the rows.")
-    print(f"Wrote {options.output} after {time.monotonic() - start:.0f} s")
+    options = parse()
+    results = {"machine": {}, "parts": {}}
+    if options.only and options.output.exists():
+        results = json.loads(options.output.read_text())
+    results |= {"run": time.time(), "scale": options.scale.name}
+
+    def save():
+        results["machine"] |= bench.server_versions
+        unfinished = options.output.with_suffix(".new")
+        unfinished.write_text(json.dumps(results, indent=1))
+        unfinished.replace(options.output)
+
+    with Bench.start(options.scale, options.scratch) as bench:
+        results["machine"] |= describe_machine(bench)
+        failed = [
+            name
+            for name, part in parts(options.aged).items()
+            if name in (options.only or [name]) and not run_part(name, part(bench), results, save)
+        ]
+    print(f"{tables.everything(results)}\n\nThe figures are in {options.output}")
+    if failed:
+        sys.exit(f'Some parts failed. Run them again with ARGS="--only {" ".join(failed)}"')
 
 
 if __name__ == "__main__":

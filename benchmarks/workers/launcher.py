@@ -5,13 +5,11 @@ import os
 import sys
 import time
 
-MAXRSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
-
 for line in sys.stdin:
     request = json.loads(line)
     command, log = request["command"], request["log"]
     streams = [
-        (os.POSIX_SPAWN_OPEN, 0, request["stdin"], os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600),
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
@@ -19,7 +17,7 @@ for line in sys.stdin:
     _, status, usage = os.wait4(
         os.posix_spawn(command[0], command, os.environ, file_actions=streams), 0
     )
-    answer = {"result": [(time.perf_counter() - start) * 1000, usage.ru_maxrss / MAXRSS_PER_MIB]}
+    answer = {"result": [(time.perf_counter() - start) * 1000, usage.ru_maxrss / 1024]}
     if status:
         with open(log, errors="replace") as output:
             answer = {"error": f"{command} failed: {output.read(2000)}"}

@@ -1,18 +1,27 @@
 // LoopX's side of the benchmarks: it writes the fixtures, and times its own calls in process.
 import {createHash, randomUUID} from "node:crypto";
-import {cpSync, readFileSync} from "node:fs";
-import {dirname, join} from "node:path";
+import {readFileSync} from "node:fs";
+import {join} from "node:path";
 import {loopx, serve} from "../../tools/peer/worker.mjs";
 
 const {openLocalAuthorityStore} = await loopx("local_authority_provider");
-const {FileAuthorityStore} = await loopx("file_authority_store");
 const {prepareCoordinationProjectionCommit} = await loopx("coordination_projection");
 const {executeCanonicalTaskLeaseAcquire} = await loopx("task_lease_acquire");
 const {executeCanonicalTaskLeaseLifecycle} = await loopx("task_lease_lifecycle");
+const {executeCoordinationTodoCreate} = await loopx("todo_create");
+const {executeCoordinationTodoTerminalLifecycle} = await loopx("todo_terminal_lifecycle");
 
 const LEASE_BYTES = 375;
 const FAR_FUTURE = new Date("2099-01-01T00:00:00Z"); // so that a cached fixture's leases stay live
-let store, goal, old, head, revision;
+const OLD_CURSORS = {replay: 64, receipt: 128}; // as in store_calls.py
+const PLAIN_COMPLETION = {
+  command: "complete", requested_completion_turn_key: null, requested_completion_identity_source: null,
+  expected_role: null, lifecycle_grants: [], authority_reason: null, decision_outcome: null,
+  allow_user_gate_auto_acquire: false, requested_no_followup: false, linked_successor_todo_ids: [],
+  successor_intents: [], note: null, evidence: null, reason: null, clear_claim: false,
+  validation_declaration: null, validation_receipt: null, completion_policy_request: null,
+};
+let store, goal, old;
 
 function expect(result, status) {
   if (result.status !== status) throw new Error(`not ${status}: ${JSON.stringify(result).slice(0, 600)}`);
@@ -55,11 +64,9 @@ function makeTodo(index) {
 // connection. For filling only, never for timing.
 async function soleWriter() {
   let loaded = expect(await store.loadAuthority(), "loaded"), last;
-  const db = store.providerKind === "sqlite" ? store.open(true) : null;
-  if (db) {
-    db.exec("PRAGMA synchronous = OFF; PRAGMA cache_size = -65536");
-    store.open = () => ({exec: sql => db.exec(sql), prepare: sql => db.prepare(sql), close() {}});
-  }
+  const db = store.open(true);
+  db.exec("PRAGMA synchronous = OFF; PRAGMA cache_size = -65536");
+  store.open = () => ({exec: sql => db.exec(sql), prepare: sql => db.prepare(sql), close() {}});
   return {
     loadAuthority: async () => loaded,
     readReceipt: async id => (id === last?.id ? last.found : {status: "missing"}),
@@ -69,13 +76,13 @@ async function soleWriter() {
       last = {id: commit.operation_id, found: {...result, status: "found", receipts: commit.receipts}};
       return result;
     },
-    close: () => db?.close(),
+    close: () => db.close(),
   };
 }
 
 // Fills an empty Goal with Todos up to `size` bytes and leases the claimed ones. Renewals then bring
-// the history to `commits`; if `mixed`, every other commit is an edit, an insert or far-apart changes.
-async function grow({directory, size, commits, mixed}) {
+// the history to `commits`.
+async function grow({directory, size, commits}) {
   await openGoal(directory);
   const writer = await soleWriter();
   const mutate = async (kind, records) => {
@@ -101,56 +108,52 @@ async function grow({directory, size, commits, mixed}) {
     const {head, cursor} = await writer.loadAuthority(), n = Number(cursor);
     if (n >= commits) {
       writer.close();
-      return {bytes: bytes(head), todos: head.todos.length, leases: head.leases,
-        free_todo: head.todos.find(todo => !todo.claimed_by).todo_id};
+      return {bytes: bytes(head), leases: head.leases};
     }
-    const noted = todo => ({...todo, note: `Looked at again after commit ${n}, and nothing is in the way.`});
-    if (!mixed || n % 2) await renew(writer, head.leases[n % head.leases.length], FAR_FUTURE);
-    else if (n % 6 === 0) await mutate("todo", [noted(head.todos[n * 37 % head.todos.length])]);
-    else if (n % 6 === 2) await mutate("todo", [makeTodo(4 * (todos.length + n) + 1)]);
-    else await mutate("todo", [head.todos[0], head.todos.at(-1)].map(noted));
+    await renew(writer, head.leases[n % head.leases.length], FAR_FUTURE);
   }
 }
 
-// Each step prepares itself untimed, and returns what is to be timed.
-const scan = () => async () => expect(await store.scanCommitted("30", 100), "page");
-const load = () => async () => expect(await store.loadAuthority(), "loaded");
-const replay = () => async () => expect(await store.commitAuthority(old), "applied");
-const STEPS = {
+// Each job prepares itself untimed, and returns what is to be timed.
+const JOBS = {
   renew: lease => () => renew(store, lease, new Date()),
-  commit() {
-    head.leases[0].version += 1;
-    const request = {...old, expected_provider_revision: revision, operation_id: randomUUID(), next_projection: head};
-    return async () => ({provider_revision: revision} = expect(await store.commitAuthority(request), "applied"));
+  life() {
+    const todo_id = `todo_${randomUUID().replaceAll("-", "").slice(0, 24)}`, title = `Task ${todo_id}`;
+    const [agent] = agents(), key = randomUUID();
+    const common = {goal_id: goal.id, registered_agents: agents(), dry_run: false, now: new Date()};
+    const todo = {
+      schema_version: "todo_domain_record_v0", todo_id, role: "agent", status: "open", done: false,
+      archive_state: "active", priority: "P1", title, text: `[P1] ${title}`, task_class: "advancement_task"};
+    return async () => {
+      expect(await executeCoordinationTodoCreate(store, {
+        ...common, todo, actor_agent_id: null, operation_id: `todo-create:${key}`}), "applied");
+      const {lease} = expect(await executeCanonicalTaskLeaseAcquire(store, {
+        ...common, todo_id, owner: agent, idempotency_key: key, write_scopes: [],
+        expected_version: null, ttl_seconds: 86400}), "applied");
+      expect(await executeCoordinationTodoTerminalLifecycle(store, {
+        ...common, ...PLAIN_COMPLETION, todo_id, actor_agent_id: agent,
+        operation_identity: {kind: "explicit", operation_id: `todo-terminal:${key}`},
+        lease_idempotency_key: key, lease_expected_version: lease.version}), "applied");
+    };
   },
-  load,
-  load_afresh: load, // LoopX connects for every call.
-  scan_text: scan,
-  scan_parsed: scan,
-  replay,
-  replay_first: replay,
+  load: () => async () => expect(await store.loadAuthority(), "loaded"), // It connects for every call.
+  scan: () => async () => expect(await store.scanCommitted("30", 100), "page"),
+  replay: () => async () => expect(await store.commitAuthority(old), "applied"),
   receipt: () => async () => expect(await store.readReceipt(old.operation_id), "found"),
-  audit() {
-    if (store.providerKind === "sqlite") return async () => expect(await store.verifyAuthorityHistory(), "verified");
-    // The File store has no audit. It proves its whole journal when it first reads a path.
-    const copy = `${dirname(store.path)}-${randomUUID()}`;
-    cpSync(dirname(store.path), copy, {recursive: true});
-    return async () => expect(await new FileAuthorityStore(copy, goal.id).loadAuthority(), "loaded");
-  },
+  audit: () => async () => expect(await store.verifyAuthorityHistory(), "verified"),
 };
 
 await serve({
   grow,
-  async open({directory, step}) {
+  async open({directory, job}) {
     await openGoal(directory);
-    ({head, provider_revision: revision} = expect(await store.loadAuthority(), "loaded"));
-    if (!["commit", "replay", "replay_first", "receipt"].includes(step)) return;
-    const after = step === "replay_first" ? "62" : "126";
-    const [before, {operation_id, projection, events, receipts}] = (await store.scanCommitted(after, 2)).transactions;
+    if (!(job in OLD_CURSORS)) return;
+    const {transactions} = await store.scanCommitted(String(OLD_CURSORS[job] - 2), 2);
+    const [before, {operation_id, projection, events, receipts}] = transactions;
     old = {expected_provider_revision: before.provider_revision, operation_id, next_projection: projection, events, receipts};
   },
-  async time({step, lease}) {
-    const timed = STEPS[step](lease), start = performance.now();
+  async time({job, lease}) {
+    const timed = JOBS[job](lease), start = performance.now();
     await timed();
     return performance.now() - start;
   },

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command, restore_command
@@ -104,8 +104,11 @@ class Authority:
         selection = self._select()
         if selection.place.is_shared:
             self._open(selection)  # Beginning the scope asks the server, which may have no store.
-        with selection.store.writing():
-            yield self._witnessed(selection)
+        with ExitStack() as after_the_scope, selection.store.writing():
+            store = self._witnessed(selection)
+            if isinstance(store, WitnessedStore):
+                after_the_scope.enter_context(store.witnessing())
+            yield store
 
     def raw_store(self) -> Store:
         """The selected store without the witness's check, for tools that examine or mend it."""

@@ -86,12 +86,18 @@ def test_a_duplicate_that_the_store_calls_a_conflict_is_recovered(project, next_
     assert (project.renew(1).status, version(project)) == ("recovered", 2)
 
 
+# On SQLite nobody can commit between our read and our commit: they are one write transaction.
+can_lose_the_cas = pytest.mark.parametrize("any_project", ["file"], indirect=True)
+
+
+@can_lose_the_cas
 def test_a_cas_lost_to_an_unrelated_commit_is_retried_and_loses_nothing(project, next_commit):
     next_commit(lambda commit, request: project.edit_todo(note="theirs") or commit(request))
     assert (project.renew(1).status, version(project)) == ("applied", 2)
     assert project.goal.todos()[1]["note"] == "theirs"
 
 
+@can_lose_the_cas
 def test_a_retry_decides_again(project, next_commit):
     next_commit(lambda commit, request: project.edit_lease(status="released") or commit(request))
     with refusal("lease_not_active"):

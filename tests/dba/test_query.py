@@ -213,6 +213,19 @@ def test_the_views_agree_with_the_goal(tmp_path):
         ]
 
 
+def test_the_history_view_gives_a_lease_that_an_acquire_ended_its_own_record(tmp_path):
+    with Project(tmp_path) as project:
+        project.acquire(ttl_seconds=60, write_scopes=["src/"])
+        project.clock.now += 100
+        project.acquire(todo_id="todo_other", owner="agent-b", write_scopes=["src/"])
+        sql = """SELECT action, todo_id, owner, status FROM lease_history
+                 WHERE cursor = (SELECT cursor FROM head) ORDER BY action"""
+        assert project.call("db query", sql).json["rows"] == [
+            ["acquire", "todo_other", "agent-b", "active"],
+            ["expire", "todo_work", "agent-a", "released"],
+        ]
+
+
 def test_only_a_sqlite_store_can_be_queried(tmp_path):
     document = testing.build(tmp_path / "store.json", 1)
     assert "sqlite_store_required" in query(document, "SELECT 1").stdout

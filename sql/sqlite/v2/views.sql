@@ -66,10 +66,12 @@ FROM commits, json_each(iif(json_valid(commits.receipts), commits.receipts, NULL
 WHERE item.type = 'object';
 
 -- A row for each lease that a commit's event names, with the lease as its receipt gives it.
+-- Its columns are NULL where the receipt has no lease, as when LoopX blocks a leased Todo.
 CREATE TEMP VIEW lease_history AS
 SELECT
     cursor,
-    coalesce(command, replace(replace(kind, 'lease-', ''), 'todo-', '')) AS action,
+    iif(is_ended, 'expire', coalesce(command, replace(replace(kind, 'lease-', ''), 'todo-', '')))
+        AS action,
     todo_id,
     lease ->> 'owner' AS owner,
     lease ->> 'status' AS status,
@@ -86,8 +88,9 @@ FROM (
         substr(target.atom, length('lease:') + 1) AS todo_id,
         receipt ->> 'command' AS command,
         result ->> 'completed_at' AS completed_at,
-        coalesce(result -> '$.terminal_decision.next_lease', result -> 'lease', receipt -> 'lease')
-            AS lease
+        ended.value IS NOT NULL AS is_ended,
+        coalesce(ended.value, result -> '$.terminal_decision.next_lease', result -> 'lease',
+                 receipt -> 'lease') AS lease
     FROM events
     CROSS JOIN json_each(events.targets) AS target
     LEFT JOIN (
@@ -96,5 +99,8 @@ FROM (
                iif(json_valid(receipts), receipts -> '$[0].result', NULL) AS result
         FROM commits
     ) AS answer ON answer.cursor = events.cursor
+    -- An acquire also ends the expired leases whose scopes it takes.
+    LEFT JOIN json_each(result, '$.leases_ended') AS ended
+        ON 'lease:' || (iif(ended.type = 'object', ended.value, NULL) ->> 'todo_id') = target.atom
     WHERE target.atom GLOB 'lease:*'
 );

@@ -16,4 +16,4 @@ SELECT
     state IS NOT NULL AS has_state,
     iif(cursor >= CAST(nullif(:states_from, '') AS INTEGER), state) AS state
 FROM states
-CROSS JOIN commits USING (cursor)  -- CROSS: read `states` first, and so one at a time.
+CROSS JOIN commits USING (cursor)  -- CROSS fixes the order: hash each state as it is made.

@@ -24,11 +24,12 @@ present AS (
         -- booleans, fractions, and text with a lone surrogate (whose first byte is ED).
         WHEN type IN ('true', 'false') THEN jsonb(type)
         WHEN typeof(value) = 'real' OR type = 'text' AND instr(CAST(value AS BLOB), x'ED')
-            THEN jsonb(json -> fullkey)  -- Looks it up again in the whole state.
+            THEN jsonb(json -> fullkey)  -- Read it again: `json` is the whole state.
         ELSE value
     END) AS object
     FROM origin, jsonb_each(origin.state)
 )
+-- A member has at most one row from each side, so max and min only pick out that value.
 SELECT member, coalesce(max(object), jsonb('{}')) AS object, min(until) AS until
 FROM (
     SELECT member, object, NULL AS until FROM present

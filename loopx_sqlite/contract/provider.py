@@ -16,6 +16,8 @@ class Address(NamedTuple):
     tenant_id: str = DEFAULT_TENANT
     identity: str | None = None
     """If given, a store with any other identity is refused."""
+    cache_path: str | None = None
+    """A file in which the store's writers may note what they have proved."""
 
 
 class Provider(ABC):

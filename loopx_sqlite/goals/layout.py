@@ -24,6 +24,7 @@ class Layout:
         self.management_state = f"{self.management_directory}/state.json"
         self.selector = f"{root}/authority/provider-{digest}.json"
         self.legacy_leases = f"{root}/goals/{goal_id}/task-leases"
+        self.proof_cache = f"{root}/loopx-sqlite/proved-{short}"
 
     def store_directory(self, provider: str) -> str:
         return f"{self.root}/authority/{provider}-v0"
@@ -38,7 +39,7 @@ class Layout:
         self, provider: str, identity: str | None = None, tenant_id: str | None = None
     ) -> Store:
         """Does no I/O. Given an `identity`, the store must exist already and be that one."""
-        address = self.address(provider, identity, tenant_id)
+        address = self.address(provider, identity, tenant_id)._replace(cache_path=self.proof_cache)
         return providers.get(provider).open(address, existing_only=bool(identity))
 
     def store_path(self, provider: str) -> str | None:

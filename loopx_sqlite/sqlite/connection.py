@@ -24,9 +24,11 @@ from loopx_sqlite.contract.errors import (
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.sqlite import in_use
 from loopx_sqlite.sqlite.hashing import sha256
+from loopx_sqlite.sqlite.sharing import share_side_files
 
 FORMAT_VERSION = 2
 BUSY_SECONDS = 5
+_PAGE_BYTES = 4096
 
 # Before 3.51.3 two writers could lose data in WAL mode; the walk needs json_array_insert.
 _OLDEST_SQLITE = (3, 53, 0)
@@ -56,6 +58,7 @@ def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> ap
         # SQLite would take it for a new database, and delete the WAL beside it.
         raise StoreDamaged(path, [Fault(None, "file_empty", "database")])
     flags = apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE
+    share_side_files(path)
     with in_use.mutex:
         connection = apsw.Connection(os.path.abspath(path), flags, vfs)
     try:
@@ -67,6 +70,7 @@ def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> ap
         if lacks_wal and os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
             raise _no_wal(path, str(error), "provider_read_unavailable") from error
         raise
+    share_side_files(path)
     return connection
 
 
@@ -87,6 +91,9 @@ class Transaction:
     def __init__(self, connection: apsw.Connection, path: str) -> None:
         self.connection = connection
         self.path = path
+        self.passed: set[str] = set()
+        """The checks that have been run since it began, so that its calls need not repeat them."""
+        self._pages = object()  # Stands for what the connection has cached.
         self._wal_is_synced = False
 
     def rows(self, name: str, /, **parameters: Any) -> list[Any]:
@@ -99,11 +106,24 @@ class Transaction:
     def faults(self, name: str, /, **parameters: Any) -> list[Fault]:
         return [Fault(*row[:3]) for row in self.rows(name, **parameters)]
 
+    def version(self) -> object:
+        """Equal to an earlier one only if nobody else has written to the file in between."""
+        return self._pages, self.first("read_version")
+
+    def forget_pages(self) -> None:
+        self.connection.release_memory()
+        self._pages = object()
+
     def commit(self) -> None:
         try:
             self.rows("transaction/commit")
         except (apsw.Error, OSError) as error:
             raise self._outcome_unknown(error) from error
+
+    def end(self) -> None:
+        """Roll back, unless it has ended."""
+        if self.connection.in_transaction:
+            self.rows("transaction/rollback")
 
     def sync_recovered_commits(self) -> None:
         """Run before vouching for a commit that another connection made.
@@ -146,9 +166,29 @@ class Database:
         self._in_use: in_use.InUse | None = None
         self._stamp = (0, 0, 0)
         self._wal_inode = 0
+        self._first_page = b""
         self._in_wal_mode = False
+        self._is_writing = False
         with _registering:
             _databases.add(self)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Put this thread's transactions, up to its first with `write`, into one that writes.
+
+        The first of them begins it. Other threads wait for their turn until the scope ends.
+        """
+        with self._turn:
+            self._is_writing = True
+            try:
+                yield
+            finally:
+                self._is_writing = False
+                if self._open:
+                    try:
+                        self._open.end()
+                    except (apsw.Error, OSError):
+                        self.close()  # That ends it too, and nothing was to be kept.
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Transaction]:
@@ -157,19 +197,18 @@ class Database:
         Raises `FileNotFoundError` if there is no store.
         """
         with self._turn:
+            stays_open = self._is_writing and not write
+            write = write or self._is_writing
             try:
-                tx = self._connected()
-                if write:
-                    self._use_wal(tx)
-                tx.rows("transaction/begin_write" if write else "transaction/begin_read")
+                tx = self._begin(write=write, stays_open=stays_open)
                 try:
                     yield tx
                 finally:
-                    if tx.connection.in_transaction:
-                        tx.rows("transaction/rollback")
-                    elif write:
-                        with suppress(OSError):  # Our own commit may have run a checkpoint.
-                            self._stamp = self._stamp[0], *_stamp(self.path)[1:]
+                    if not stays_open:
+                        self._is_writing = False
+                        if write and not tx.connection.in_transaction:
+                            self._note_own_checkpoint()
+                        tx.end()
                     self._wal_inode = self._wal_inode or _wal(self.path)[0]
             except StoreUnsupported:
                 self.close(checkpoint=False)
@@ -212,23 +251,61 @@ class Database:
             connection.set_busy_timeout(0)  # Whoever has just arrived will do it instead.
             connection.pragma("wal_checkpoint", "truncate")
 
+    def _begin(self, *, write: bool, stays_open: bool) -> Transaction:
+        tx = self._open
+        # The files are looked at again before a commit, as the caller may have taken its time.
+        if self._is_writing and tx and tx.connection.in_transaction:
+            if stays_open or self._files_are_unchanged():
+                return tx
+            tx.end()
+        tx = self._connected()
+        if write:
+            self._use_wal(tx)
+        tx.passed.clear()
+        tx.rows("transaction/begin_write" if write else "transaction/begin_read")
+        return tx
+
     def _connected(self) -> Transaction:
         # SQLite notices only what is done through SQLite. From cached pages, or into a WAL that
         # was deleted, it would go on to acknowledge commits that no other process could read.
-        if (
-            self._open is None
-            or _stamp(self.path) != self._stamp
-            or self._wal_inode not in (0, _wal(self.path)[0])
-        ):
+        if self._open and (self._files_are_unchanged() or self._forget_pages(self._open)):
+            return self._open
+        self.close()
+        self._stamp, self._wal_inode, self._in_wal_mode = _stamp(self.path), 0, False
+        share_side_files(self.path)
+        self._in_use = in_use.InUse(self.path, BUSY_SECONDS)
+        try:
+            self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
+            self._first_page = _first_page(self._open.connection)
+        except BaseException:
             self.close()
-            self._stamp, self._wal_inode, self._in_wal_mode = _stamp(self.path), 0, False
-            self._in_use = in_use.InUse(self.path, BUSY_SECONDS)
-            try:
-                self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
-            except BaseException:
-                self.close()
-                raise
+            raise
         return self._open
+
+    def _files_are_unchanged(self) -> bool:
+        return _stamp(self.path) == self._stamp and self._wal_inode in (0, _wal(self.path)[0])
+
+    def _forget_pages(self, tx: Transaction) -> bool:
+        """After another process's checkpoint, read every page afresh, but keep the statements.
+
+        False if the change was one that no checkpoint makes, and the file must be opened again.
+        """
+        stamp = inode, _, size = _stamp(self.path)
+        if (
+            inode != self._stamp[0]
+            or size < self._stamp[2]
+            or self._wal_inode != _wal(self.path)[0]
+            or not self._wal_inode
+            or _first_page(tx.connection) != self._first_page
+        ):
+            return False
+        tx.forget_pages()
+        self._stamp = stamp
+        return True
+
+    def _note_own_checkpoint(self) -> None:
+        with suppress(OSError):
+            self._stamp = self._stamp[0], *_stamp(self.path)[1:]
 
     def _use_wal(self, tx: Transaction) -> None:
         if not self._in_wal_mode:
@@ -244,6 +321,12 @@ def _stamp(path: str) -> tuple[int, int, int]:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
+def _first_page(connection: apsw.Connection) -> bytes:
+    """The header and the schema, which a connection reads only once; less the header's counters."""
+    _, page = connection.read("main", 0, 0, _PAGE_BYTES)
+    return page[:24] + page[40:92] + page[100:]
+
+
 def _wal(path: str) -> tuple[int, int]:
     """Its inode and size, or zeros."""
     try:
@@ -254,7 +337,7 @@ def _wal(path: str) -> tuple[int, int]:
 
 
 def require_format(tx: Transaction) -> None:
-    version = tx.connection.pragma("user_version")
+    version = tx.first("read_format")[0]
     if version != FORMAT_VERSION:
         if version > FORMAT_VERSION:
             advice = "Upgrade loopx-sqlite if a newer release wrote it"

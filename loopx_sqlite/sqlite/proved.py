@@ -1,90 +1,76 @@
-"""What an open store has proved, so that it need not prove the same bytes twice.
+"""The checks with which every transaction starts: format, identity, gaps and head."""
 
-Nothing here is trusted on its own: each transaction reads the rows again, and a proof is reused
-only for those that are identical.
-"""
+import time
 
-from typing import Any
-
-from loopx_sqlite.contract.deltas import checkpoint_of
-from loopx_sqlite.contract.projection import EMPTY, Projection
+from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Head
 from loopx_sqlite.sqlite import proofs
-from loopx_sqlite.sqlite.connection import Transaction, require_format
+from loopx_sqlite.sqlite.connection import Transaction
+
+# Counting the commits for gaps takes 35 ns for each, so a long history is not counted every time.
+_ALWAYS_COUNTED_COMMITS = 1000
+_RECOUNT_SECONDS = 1.0
 
 
-class Proved:
+class ProvedHead:
+    """Runs each check once in a transaction, and hashes the head only if its bytes are new."""
+
     def __init__(self, goal_id: str | None, identity: str | None) -> None:
         self.goal_id = goal_id
         self.identity = identity
         """The expected identity; once a store has been seen, that store's."""
-        self._data_version: tuple[Transaction, int] | None = None
-        self._head_row: Any = None
         self._head: Head | None = None
-        self._window_rows: list[Any] = []
-        self._window_end = 0, EMPTY
+        self._the_rest: bytes | None = None  # As read_head.sql returned it with `_head`.
+        self._counted_version: object = None
+        self._counted_at = 0.0
 
     def revision(self, cursor: int) -> str:
         return f"{self.identity}:{cursor}"
 
     def prove_identity(self, tx: Transaction) -> str:
-        identity, self.goal_id = proofs.prove_identity(tx, self.goal_id, self.identity)
-        self.identity = identity
-        return identity
+        if self.identity is None or "identity" not in tx.passed:
+            self.identity, self.goal_id = proofs.prove_identity(tx, self.goal_id, self.identity)
+            tx.passed.add("identity")
+        return self.identity
 
-    def head(self, tx: Transaction) -> Head | None:
-        """The head, proved. Every transaction starts here."""
-        data_version = tx, tx.first("read_version")[0]
-        others_wrote = data_version != self._data_version
-        if others_wrote:
-            require_format(tx)
-        row = tx.first("read_head")
-        if others_wrote or row != self._head_row:
+    def prove(self, tx: Transaction) -> Head | None:
+        if "head" not in tx.passed:
             self.prove_identity(tx)
-            proofs.prove_no_gaps(tx)
-            proofs.prove_head(tx)
-            self._remember_head(row, None)
-        self._data_version = data_version
+            self._prove_no_gaps(tx)
+            proofs.require_sound(tx, tx.faults("check_head"))
+            self._read(tx)
+            tx.passed.add("head")
         return self._head
 
-    def live_window(self, tx: Transaction, head: Head | None) -> None:
-        """Prove the window that ends at the head."""
-        if head is None:
+    def advanced_to(self, tx: Transaction, projection: Projection) -> Head:
+        """Take as the head the commit that `tx` has just appended and proved."""
+        cursor, _, _, commit_digest, self._the_rest, _ = tx.first(
+            "read_head", projection=projection.text, the_rest=None
+        )
+        self._head = Head(cursor, self.revision(cursor), commit_digest.decode(), projection)
+        return self._head
+
+    def _prove_no_gaps(self, tx: Transaction) -> None:
+        is_long = self._head and self._head.cursor > _ALWAYS_COUNTED_COMMITS
+        now = time.monotonic()
+        if is_long and now - self._counted_at < _RECOUNT_SECONDS:
             return
-        rows = tx.rows("read_window", start=checkpoint_of(head.cursor), cursor=head.cursor)
-        known = len(self._window_rows)
-        if not known or rows[:known] != self._window_rows:
-            proofs.prove_window(tx, head.cursor)
-        elif len(rows) > known:
-            proofs.prove_since(tx, *self._window_end, head.cursor)
-        self._window_rows, self._window_end = rows, (head.cursor, head.projection)
+        version = tx.version()
+        if not is_long or version != self._counted_version:
+            proofs.prove_no_gaps(tx)
+            self._counted_version, self._counted_at = version, now
 
-    def appended(self, tx: Transaction, cursor: int, before: Projection, after: Projection) -> Head:
-        """Prove the commit that `tx` has just put at `cursor`, and return it as the head."""
-        proofs.prove_since(tx, cursor - 1, before, cursor)
-        head = self._remember_head(tx.first("read_head"), after)
-        assert head is not None
-        if cursor == checkpoint_of(cursor):
-            self._window_rows = []  # Its checkpoint has yet to be read back and hashed.
-        else:
-            self._window_rows += tx.rows("read_window", start=cursor, cursor=cursor)
-        self._window_end = cursor, after
-        return head
-
-    def forget(self) -> None:
-        """Drop what was remembered of a transaction that did not commit."""
-        self._head_row = self._data_version = None
-        self._window_rows = []
-
-    def _remember_head(self, row: Any, projection: Projection | None) -> Head | None:
-        cursor, text, state_digest, commit_digest, *_ = row
-        if cursor is None:
-            head = None
-        else:
-            if projection is None and self._head and self._head.projection.text == text:
-                projection = self._head.projection
-            projection = projection or Projection(text, state_digest.decode())
-            head = Head(cursor, self.revision(cursor), commit_digest.decode(), projection)
-            row = (cursor, projection.text, *row[2:])  # Keep one copy of the text, not two.
-        self._head_row, self._head = row, head
-        return head
+    def _read(self, tx: Transaction) -> None:
+        known = self._head.projection if self._head else None
+        row = tx.first("read_head", projection=known and known.text, the_rest=self._the_rest)
+        if row is None:
+            self._head = None
+            return
+        cursor, text, state_digest, commit_digest, the_rest, is_proved = row
+        if not is_proved:
+            proofs.require_sound(tx, tx.faults("verify_head"))
+            projection = (
+                known if known and text is None else Projection(text, state_digest.decode())
+            )
+            self._head = Head(cursor, self.revision(cursor), commit_digest.decode(), projection)
+            self._the_rest = the_rest

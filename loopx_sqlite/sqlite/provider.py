@@ -20,6 +20,17 @@ class SqliteProvider(LocalProvider):
 
         return SqliteStore(path, goal_id, identity=identity, existing_only=existing_only)
 
+    def open(self, address: Address, *, existing_only: bool = False) -> Store:
+        from loopx_sqlite.sqlite.store import SqliteStore
+
+        return SqliteStore(
+            self.path(address),
+            address.goal_id,
+            identity=address.identity,
+            existing_only=existing_only,
+            cache_path=address.cache_path,
+        )
+
     def path(self, address: Address) -> str:
         return store_path(address.directory, address.goal_id)
 

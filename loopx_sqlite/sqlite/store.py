@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from loopx_sqlite.contract import canonical, deltas
@@ -24,8 +24,9 @@ from loopx_sqlite.contract.store import (
 )
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.connection import Database, Transaction
+from loopx_sqlite.sqlite.live_window import LiveWindow
 from loopx_sqlite.sqlite.paths import store_path as store_path
-from loopx_sqlite.sqlite.proved import Proved
+from loopx_sqlite.sqlite.proved import ProvedHead
 
 _T = TypeVar("_T")
 _LAST_CURSOR = 2**63 - 1
@@ -36,6 +37,7 @@ class SqliteStore:
 
     `goal_id=None` opens whichever Goal's store the file holds. With `existing_only`, a missing
     file is an error and is never created. `vfs` names an APSW VFS to do the I/O through.
+    `cache_path` names a small file through which writers spare each other the live window's proof.
     """
 
     provider = "sqlite"
@@ -48,12 +50,15 @@ class SqliteStore:
         identity: str | None = None,
         existing_only: bool = False,
         vfs: str | None = None,
+        cache_path: str | None = None,
     ) -> None:
         self.path = os.fspath(path)
         self._existing_only = existing_only or goal_id is None
-        self._proved = Proved(goal_id, identity)
+        self._proved = ProvedHead(goal_id, identity)
+        self._window = LiveWindow(cache_path)
         self._database = Database(self.path, vfs, self._proved.prove_identity)
-        self._awaiting_readback: str | None = None
+        self._awaiting_readback: tuple[str, int, object] | None = None
+        """The operation that was appended last, its cursor, and the file's version then."""
 
     @property
     def goal_id(self) -> str | None:
@@ -64,7 +69,8 @@ class SqliteStore:
         return time.time()
 
     def writing(self) -> AbstractContextManager[None]:
-        return nullcontext()
+        """One `BEGIN IMMEDIATE`, from this thread's first call in the scope to its commit."""
+        return self._database.writing()
 
     def identity(self) -> str | None:
         return self._read(self._proved.prove_identity, None)
@@ -80,7 +86,7 @@ class SqliteStore:
         return identity
 
     def head(self) -> Head | None:
-        return self._read(self._proved.head, None)
+        return self._read(self._proved.prove, None)
 
     def commit(self, request: Commit) -> Applied | Conflict:
         basis = _basis_cursor(request.expected_revision)
@@ -127,7 +133,7 @@ class SqliteStore:
 
     def _commit(self, tx: Transaction, request: Commit, basis: int) -> Applied | Conflict:
         """Append a new operation, or acknowledge an identical one that is already in history."""
-        head = self._proved.head(tx)
+        head = self._proved.prove(tx)
         # Replay outranks CAS: a retry's basis is stale because its first attempt landed.
         if cursor := _find_and_prove(tx, request.operation_id):
             digest = _digest(tx, request, cursor)
@@ -148,30 +154,46 @@ class SqliteStore:
         if tx.first("find_operation", operation_id=request.operation_id) != (cursor, True):
             proofs.require_sound(tx, [Fault(None, "index_entry_wrong", "commits.operation_id")])
         try:
-            head = self._proved.appended(tx, cursor, before, request.projection)
+            self._window.prove_appended(tx, cursor, before, request.projection)
+            head, version = self._proved.advanced_to(tx, request.projection), tx.version()
             tx.commit()
         except BaseException:
-            self._proved.forget()
+            self._window.forget()
             raise
-        self._awaiting_readback = request.operation_id
+        self._window.share()
+        self._awaiting_readback = request.operation_id, cursor, version
         return Applied(head.cursor, head.revision, head.fingerprint)
 
     def _receipt(self, tx: Transaction, operation_id: str) -> Entry | None:
-        head = self._proved.head(tx)
-        is_readback, self._awaiting_readback = operation_id == self._awaiting_readback, None
+        if cursor := self._find_just_appended(tx, operation_id):
+            return self._entries(tx, cursor, cursor)[0]
+        head = self._proved.prove(tx)
         if not canonical.is_plain_text(operation_id):
             return None
-        found = is_readback and tx.first("find_operation", operation_id=operation_id)
-        if head and found == (head.cursor, True):
-            self._proved.live_window(tx, head)
-            return self._entries(tx, head.cursor, head.cursor)[0]
         if cursor := _find_and_prove(tx, operation_id):
             return self._entries(tx, cursor, cursor)[0]
         self._prove_absent(tx, head, operation_id)
         return None
 
+    def _find_just_appended(self, tx: Transaction, operation_id: str) -> int | None:
+        """The readback of our own commit, which that commit's transaction has just proved.
+
+        It holds once, and only if nobody has written since and the row's bytes are the same.
+        """
+        awaited, self._awaiting_readback = self._awaiting_readback, None
+        if awaited is None:
+            return None
+        appended_id, cursor, version = awaited
+        is_the_same = (
+            appended_id == operation_id
+            and version == tx.version()
+            and tx.first("find_operation", operation_id=operation_id) == (cursor, True)
+            and self._window.still_holds_appended(tx)
+        )
+        return cursor if is_the_same else None
+
     def _scan(self, tx: Transaction, after: int, limit: int) -> Page:
-        head = self._proved.head(tx)
+        head = self._proved.prove(tx)
         newest = head.cursor if head else 0
         if after > newest:
             raise scan_out_of_range(after, newest)
@@ -185,7 +207,7 @@ class SqliteStore:
         return Page(list(zip(entries, map(Projection, states), strict=False)), has_more)
 
     def _log(self, tx: Transaction, before: int, limit: int, mentions: str) -> list[Entry]:
-        head = self._proved.head(tx)
+        head = self._proved.prove(tx)
         # Counted, not looked up, so that a lost row is a fault rather than a shorter answer.
         cursors: Iterable[int] = range(min(before - 1, head.cursor if head else 0), 0, -1)[:limit]
         if needle := mentions.encode(errors="backslashreplace"):
@@ -207,7 +229,7 @@ class SqliteStore:
         return (row[0] or b"").decode(errors="replace") if row else None
 
     def _fill(self, tx: Transaction, history: Iterable[Commit]) -> None:
-        if self._proved.head(tx):
+        if self._proved.prove(tx):
             raise invalid_commit(f"{self.path} has commits already, and only an empty store fills")
         cursor, before = proved = 0, EMPTY
         for cursor, request in enumerate(history, 1):
@@ -242,7 +264,7 @@ class SqliteStore:
             commit_digest=commit_digest,
         )
         proofs.require_sound(tx, faults[:1])
-        self._proved.live_window(tx, head)
+        self._window.prove(tx, head)
 
     def _entries(self, tx: Transaction, first: int, last: int) -> list[Entry]:
         revision, decode = self._proved.revision, canonical.decode

@@ -207,7 +207,7 @@ CHECKS = {
         Check("IS :operation_id", "IS NOT NULL", "index@5:misdirected", "index_entry_wrong"),
     ],
     "check_hidden_operation": [
-        Check("cursor >= :start AND operation_id = :operation_id", "0", lose_entry(67),
+        Check("WHERE operation_id = :operation_id AND", "WHERE 0 AND", lose_entry(67),
               "operation_hidden", lambda store: store.receipt("op-67")),
         Check("OR entry.operation_id IS NOT (SELECT operation_id FROM commits NOT INDEXED WHERE "
               "cursor = entry.cursor)", "", misspell_entry, "operation_hidden"),
@@ -221,7 +221,7 @@ CHECKS = {
               commit(5, events=[{"drifted": True}])),
     ],
     "check_basis": [
-        Check(":expected_revision IS NOT metadata.store_identity || ':' || head.cursor", "0",
+        Check("IS NOT metadata.store_identity || ':' || head.cursor", "AND 0",
               nothing, "provider_revision_mismatch", commit(71, basis=69)),
     ],
     "verify_window": [

@@ -1,15 +1,21 @@
 """What a call reads, and inside which transaction."""
 
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 
 import apsw
 import pytest
 
-from loopx_sqlite import testing
+from loopx_sqlite import Refused, StoreDamaged, testing
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.sqlite import connection, hashing
+from loopx_sqlite.sqlite import connection, hashing, proved
 from loopx_sqlite.sqlite.connection import Transaction
+from tests.damage.tracing import tracing
 
 
 @contextmanager
@@ -61,6 +67,135 @@ def test_a_call_is_one_transaction_and_a_commit_or_replay_an_immediate_one(speci
     assert len(middle) > 3
     assert all(inside for _, inside in middle)
     assert last == SQLITE[f"transaction/{'commit' if name == 'commit' else 'rollback'}"]
+
+
+ADMISSION = """read_format check_identity check_gaps check_head read_head find_operation check_basis
+check_hidden_operation read_window append_commit advance_head verify_window""".split()  # noqa: SIM905
+
+
+def names_in(call):
+    with tracing() as transactions:
+        call()
+    return [[step.name for step in transaction] for transaction in transactions]
+
+
+@pytest.mark.parametrize("warm", [False, True], ids=["newly opened", "open"])
+@pytest.mark.parametrize("change", ["renew", "add"])
+def test_a_change_is_one_write_transaction_with_every_check_and_a_readback(specimen, change, warm):
+    goal = specimen.open(warm)
+    call = {"renew": lambda: specimen.renew(goal), "add": lambda: goal.add_todo("More")}[change]
+
+    write, readback = names_in(call)
+
+    assert (write[0], write[-1]) == ("transaction/begin_write", "transaction/commit")
+    assert list(dict.fromkeys(name for name in write if name in ADMISSION)) == ADMISSION
+    assert ("verify_head" in write) == (not warm)
+    assert (readback[0], readback[-2]) == ("transaction/begin_read", "read_commits")
+
+
+def test_a_resent_renewal_is_proved_in_its_one_write_transaction(specimen):
+    goal = specimen.open(warm=True)
+
+    (write,) = names_in(lambda: specimen.renew(goal, specimen.version - 1))
+
+    assert (write[0], write[-1]) == ("transaction/begin_write", "transaction/rollback")
+    assert {"verify_checkpoint", "verify_window", "read_commits"} <= set(write)
+
+
+def is_locked(path):
+    with closing(apsw.Connection(path)) as rival:
+        try:
+            rival.execute("BEGIN IMMEDIATE")
+        except apsw.BusyError:
+            return True
+    return False
+
+
+def test_the_write_lock_is_held_from_the_first_call_to_the_commit(specimen):
+    with closing(testing.open_store(specimen.path)) as store, store.writing():
+        head = store.head()
+        assert is_locked(specimen.path)
+        store.commit(new_request(head))
+        assert store.head().cursor == head.cursor + 1
+        assert not is_locked(specimen.path)
+
+
+def test_a_refusal_gives_up_the_write_lock(specimen):
+    with pytest.raises(Refused):
+        specimen.renew(specimen.open(), 10_000)
+
+    assert not is_locked(specimen.path)
+
+
+def test_another_thread_neither_joins_nor_ends_the_write_transaction(specimen):
+    with closing(testing.open_store(specimen.path)) as store, ThreadPoolExecutor(1) as pool:
+        with store.writing():
+            head = store.head()
+            later = pool.submit(store.head)
+            assert not wait([later], timeout=0.05).done
+            applied = store.commit(new_request(head))
+        assert later.result().revision == applied.revision
+
+
+def test_a_wal_that_is_deleted_while_deciding_loses_no_commit(specimen):
+    with closing(testing.open_store(specimen.path)) as store:
+        store.head()
+        with store.writing():
+            head = store.head()
+            os.unlink(f"{specimen.path}-wal")
+            applied = store.commit(new_request(head))
+        copy = f"{specimen.path}.copy"
+        for suffix in ("", "-wal"):
+            subprocess.run(["cp", specimen.path + suffix, copy + suffix], check=True)
+    with closing(testing.open_store(copy)) as found:
+        assert found.head().revision == applied.revision
+
+
+def test_a_readback_does_not_return_a_row_that_changed_after_its_commit(specimen):
+    with closing(testing.open_store(specimen.path)) as store:
+        applied = store.commit(new_request(specimen.head))
+        testing.set_cell(specimen.path, "commits", "receipts", "[{}]", applied.cursor)
+
+        with pytest.raises(StoreDamaged, match=f"cursor {applied.cursor}"):
+            store.receipt("new")
+
+
+def test_an_open_store_counts_a_long_history_for_gaps_once_a_second(tmp_path, monkeypatch):
+    path, clock = testing.build(tmp_path / "long.sqlite", 1100), SimpleNamespace(now=5000)
+    monkeypatch.setattr(proved, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    with closing(testing.open_store(path)) as store:
+        head = store.head()
+        testing.delete_row(path, "commits", 33)
+        assert store.head() == head
+
+        clock.now += 1
+        for _ in range(2):
+            with pytest.raises(StoreDamaged, match="commit_missing at cursor 33"):
+                store.head()
+
+
+def test_another_writers_checkpoint_does_not_cost_a_new_connection(specimen):
+    goal, other, opened = specimen.open(warm=True), specimen.open(), []
+    specimen.renew(other)
+    with closing(apsw.Connection(specimen.path)) as checkpointer:
+        checkpointer.wal_checkpoint()
+
+    with hooked(opened.append):
+        specimen.renew(goal, specimen.version + 1)
+
+    assert opened == []
+
+
+@pytest.mark.parametrize("target", [b"CREATE TABLE head", b"SQLite format", "a live commit"])
+def test_an_open_store_sees_bytes_change_under_its_cached_pages(specimen, target):
+    wanted = target if isinstance(target, bytes) else specimen.applied[67].fingerprint.encode()
+    offset = Path(specimen.path).read_bytes().rindex(wanted)
+    goal = specimen.open(warm=True)
+
+    testing.flip_byte(specimen.path, offset + 2, 1)
+
+    with pytest.raises(StoreDamaged):
+        specimen.renew(goal)
 
 
 @pytest.mark.parametrize("name", ["head", "scan", "log"])

@@ -3,4 +3,4 @@
 --   :expected_revision  the revision that the caller read, or NULL for a first commit
 SELECT head.cursor, 'provider_revision_mismatch' AS conflict
 FROM metadata LEFT JOIN head
-WHERE :expected_revision IS NOT metadata.store_identity || ':' || head.cursor;
+WHERE nullif(:expected_revision, '') IS NOT metadata.store_identity || ':' || head.cursor;

@@ -3,14 +3,16 @@
 -- Misses only an id that was changed in the table and in the index alike, outside the live window,
 -- and is sent without its first basis.
 --   :operation_id   the operation
---   :start          the live window's checkpoint
+--   :start          the live window's checkpoint, or NULL to look it up
 --   :after_basis    NULL; or, for a stale basis, the cursor that followed it
 --   :commit_digest  NULL; or the request's digest at :after_basis, which finds a damaged id too
 
 -- Without the index, look where a retry's first attempt would be.
 SELECT cursor, 'operation_hidden' AS fault, 'commits.operation_id' AS place
 FROM commits NOT INDEXED
-WHERE cursor >= :start AND operation_id = :operation_id
+WHERE operation_id = :operation_id
+  AND cursor >= coalesce(CAST(nullif(:start, '') AS INTEGER),
+                         ((SELECT max(cursor) FROM commits) - 1) / 64 * 64 + 1)
 
 UNION ALL
 SELECT cursor, 'operation_hidden', 'commits.operation_id'

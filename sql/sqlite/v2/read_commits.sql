@@ -4,5 +4,5 @@
 --   :cursor  the last commit
 SELECT cursor, operation_id, CAST(events AS BLOB) AS events, CAST(receipts AS BLOB) AS receipts
 FROM commits
-WHERE cursor BETWEEN :start AND :cursor
+WHERE cursor BETWEEN CAST(:start AS INTEGER) AND CAST(:cursor AS INTEGER)
 ORDER BY cursor;

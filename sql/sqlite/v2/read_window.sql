@@ -1,20 +1,44 @@
--- The bytes that the proof of a window depends on.
--- Returns the checkpoint and then each commit, as one blob a row. Proves nothing: a store that
--- reads the same bytes again knows that its earlier proof still holds.
---   :start   the first commit; if it has a checkpoint, that comes first
---   :cursor  the last commit
-SELECT CAST(concat_ws(char(10),
-    cursor, typeof(projection), typeof(projection_digest), projection_digest, projection
-) AS BLOB) AS stored
-FROM checkpoints
-WHERE cursor = :start
-
-UNION ALL
-SELECT CAST(concat_ws(char(10),
-    cursor, operation_id, commit_digest, state_digest, parent_state_digest, delta, events, receipts,
-    -- Text sorts before every blob, so this tells if a cell has turned into one.
-    max(operation_id, commit_digest, state_digest, coalesce(parent_state_digest, ''),
-        delta, events, receipts) < x''
-) AS BLOB)
-FROM commits
-WHERE cursor BETWEEN :start AND :cursor;
+-- Are the commits from :start to :cursor, byte for byte, some that have been proved before?
+-- Returns one row. Unless `is_proved` is true, run the window's proof. Needs sha256(part, ...).
+-- The proof reads nothing but these bytes, so the same bytes would pass it again. They are known
+-- either whole, to a process that proved them, or by their digest, from one that did.
+--   :start       the first commit. If it has a checkpoint, that is read too
+--   :cursor      the last commit
+--   :checkpoint  NULL; or the proved checkpoint's projection, which is then not returned again
+--   :commits     NULL; or the `commits` that were proved, which are then not returned again
+--   :digest      NULL; or the SHA-256 of `commits` that were proved
+WITH lines AS (
+    SELECT concat_ws(char(10),
+        cursor, operation_id, commit_digest, state_digest, parent_state_digest,
+        -- A large cell is stood for by its digest, so that 64 of them fit in memory.
+        iif(octet_length(delta) > 262144, sha256(CAST(delta AS BLOB)), delta),
+        iif(octet_length(events) > 262144, sha256(CAST(events AS BLOB)), events),
+        iif(octet_length(receipts) > 262144, sha256(CAST(receipts AS BLOB)), receipts),
+        typeof(operation_id), typeof(commit_digest), typeof(state_digest),
+        typeof(parent_state_digest), typeof(delta), typeof(events), typeof(receipts), ''
+    ) AS line
+    FROM commits
+    WHERE cursor BETWEEN CAST(:start AS INTEGER) AND CAST(:cursor AS INTEGER)
+),
+stored AS (
+    SELECT
+        CAST(projection AS BLOB) AS checkpoint,
+        projection_digest,
+        CAST(concat(
+            -- What a window has besides its commits. The identity is in every commit's digest.
+            iif(checkpoints.cursor IS NOT NULL, concat_ws(char(10),
+                store_identity, projection_digest, typeof(projection), typeof(projection_digest), '')),
+            (SELECT group_concat(line, '') FROM lines)
+        ) AS BLOB) AS commits
+    FROM metadata LEFT JOIN checkpoints ON checkpoints.cursor = CAST(:start AS INTEGER)
+    LIMIT -1 OFFSET 0  -- Read the row once, not once for each use of a column.
+)
+SELECT
+    CASE
+        WHEN commits IS :commits AND checkpoint IS :checkpoint THEN 1
+        WHEN nullif(:digest, '') IS NULL THEN 0
+        ELSE sha256(commits) IS :digest AND sha256(checkpoint) IS projection_digest
+    END AS is_proved,
+    nullif(checkpoint, :checkpoint) AS checkpoint,
+    nullif(commits, :commits) AS commits
+FROM stored;

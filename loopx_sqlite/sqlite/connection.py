@@ -225,7 +225,7 @@ class Database:
         """Without `checkpoint`, a WAL that holds commits is left as it is, and so is the file."""
         with self._turn:
             tx, locks, self._open, self._in_use = self._open, self._in_use, None, None
-            if tx and locks:
+            if tx:
                 # If the checkpoint fails, the commits are still safe in the WAL.
                 with suppress(apsw.Error, OSError):
                     self._leave_wal(tx.connection, locks, checkpoint=checkpoint)
@@ -238,7 +238,7 @@ class Database:
         self.close()
 
     def _leave_wal(
-        self, connection: apsw.Connection, locks: in_use.InUse, *, checkpoint: bool
+        self, connection: apsw.Connection, locks: in_use.InUse | None, *, checkpoint: bool
     ) -> None:
         inode, size = _wal(self.path)
         is_ours = self._wal_inode in (0, inode)
@@ -247,7 +247,7 @@ class Database:
         elif not is_ours and _stamp(self.path)[0] == self._stamp[0]:
             # The WAL was deleted, and our descriptor is the only way to its commits.
             connection.pragma("wal_checkpoint", "passive")
-        elif size and locks.must_checkpoint():
+        elif size and locks and locks.must_checkpoint():
             connection.set_busy_timeout(0)  # Whoever has just arrived will do it instead.
             connection.pragma("wal_checkpoint", "truncate")
 

@@ -1,4 +1,4 @@
-"""Connections to a store: how they open, how transactions run, and what their errors mean."""
+"""Connections to a store: how they open, and how their transactions run."""
 
 import os
 import time
@@ -13,8 +13,6 @@ import apsw
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import (
-    Busy,
-    Error,
     Fault,
     OutcomeUnknown,
     StoreDamaged,
@@ -22,28 +20,19 @@ from loopx_sqlite.contract.errors import (
     StoreUnsupported,
 )
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.sqlite import in_use
+from loopx_sqlite.sqlite import in_use, on_disk
+from loopx_sqlite.sqlite.failures import BUSY_SECONDS as BUSY_SECONDS
+from loopx_sqlite.sqlite.failures import no_wal, obstacle
+from loopx_sqlite.sqlite.failures import translate as translate
 from loopx_sqlite.sqlite.hashing import sha256
 from loopx_sqlite.sqlite.sharing import share_side_files
 
 FORMAT_VERSION = 2
-BUSY_SECONDS = 5
-_PAGE_BYTES = 4096
 
 # Before 3.51.3 two writers could lose data in WAL mode; the walk needs json_array_insert.
 _OLDEST_SQLITE = (3, 53, 0)
 # Cached statements would otherwise fill the pool of quick memory that running ones need.
 _KEPT = apsw.SQLITE_PREPARE_PERSISTENT
-_DAMAGE_BY_ERROR: dict[type[Exception], str] = {
-    apsw.CorruptError: "file_corrupt",
-    apsw.NotADBError: "not_a_database",
-    apsw.FormatError: "file_corrupt",
-    apsw.SQLError: "schema_mismatch",
-    apsw.ConstraintError: "constraint_violated",
-    apsw.MismatchError: "schema_mismatch",
-    apsw.TooBigError: "file_corrupt",
-    UnicodeDecodeError: "invalid_text",
-}
 
 
 def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> apsw.Connection:
@@ -67,8 +56,8 @@ def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> ap
         # The file itself opened, so this is about its WAL, and the system gave no other reason.
         lacks_wal = isinstance(error, apsw.CantOpenError) and connection.system_errno in (0, ENOENT)
         connection.close(True)
-        if lacks_wal and os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
-            raise _no_wal(path, str(error), "provider_read_unavailable") from error
+        if lacks_wal and not obstacle(path, error):
+            raise no_wal(path, str(error), "provider_read_unavailable") from error
         raise
     share_side_files(path)
     return connection
@@ -131,7 +120,7 @@ class Transaction:
         A writer killed just before its sync leaves a commit that recovery shows, but that a power
         cut could still take. Recovery needs the file to itself, so once a connection is enough.
         """
-        if not self._wal_is_synced and _wal(self.path)[1]:
+        if not self._wal_is_synced and on_disk.wal(self.path)[1]:
             try:
                 files.sync(f"{self.path}-wal")  # Safe to open: SQLite keeps no lock on this file.
             except OSError as error:
@@ -139,10 +128,13 @@ class Transaction:
         self._wal_is_synced = True
 
     def _outcome_unknown(self, error: Exception) -> OutcomeUnknown:
+        cause = obstacle(self.path, error)
         return OutcomeUnknown(
             "commit_outcome_unknown",
-            f"the commit to {self.path} may or may not have reached the disk ({error}). "
-            "Resend the same request: it cannot apply twice.",
+            f"the commit to {self.path} may or may not have reached the disk ({cause or error}). "
+            f"{'Mend that, then resend' if cause else 'Resend'} the same request: it cannot apply "
+            "twice.",
+            **({"obstacle": cause} if cause else {}),
         )
 
 
@@ -200,7 +192,16 @@ class Database:
             stays_open = self._is_writing and not write
             write = write or self._is_writing
             try:
-                tx = self._begin(write=write, stays_open=stays_open)
+                try:
+                    tx = self._begin(write=write, stays_open=stays_open)
+                except apsw.Error as error:
+                    if write:
+                        raise
+                    self.close()
+                    with on_disk.unlocked_read(self.path, error) as connection:
+                        configure(connection)
+                        yield Transaction(connection, self.path)
+                    return
                 try:
                     yield tx
                 finally:
@@ -209,7 +210,7 @@ class Database:
                         if write and not tx.connection.in_transaction:
                             self._note_own_checkpoint()
                         tx.end()
-                    self._wal_inode = self._wal_inode or _wal(self.path)[0]
+                    self._wal_inode = self._wal_inode or on_disk.wal(self.path)[0]
             except StoreUnsupported:
                 self.close(checkpoint=False)
                 raise
@@ -240,11 +241,11 @@ class Database:
     def _leave_wal(
         self, connection: apsw.Connection, locks: in_use.InUse | None, *, checkpoint: bool
     ) -> None:
-        inode, size = _wal(self.path)
+        inode, size = on_disk.wal(self.path)
         is_ours = self._wal_inode in (0, inode)
         if size and not (checkpoint and is_ours):
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-        elif not is_ours and _stamp(self.path)[0] == self._stamp[0]:
+        elif not is_ours and on_disk.stamp(self.path)[0] == self._stamp[0]:
             # The WAL was deleted, and our descriptor is the only way to its commits.
             connection.pragma("wal_checkpoint", "passive")
         elif size and locks and locks.must_checkpoint():
@@ -271,32 +272,35 @@ class Database:
         if self._open and (self._files_are_unchanged() or self._forget_pages(self._open)):
             return self._open
         self.close()
-        self._stamp, self._wal_inode, self._in_wal_mode = _stamp(self.path), 0, False
+        self._stamp, self._wal_inode, self._in_wal_mode = on_disk.stamp(self.path), 0, False
         share_side_files(self.path)
         self._in_use = in_use.InUse(self.path, BUSY_SECONDS)
         try:
             self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
-            self._first_page = _first_page(self._open.connection)
+            self._first_page = on_disk.first_page(self._open.connection)
         except BaseException:
             self.close()
             raise
         return self._open
 
     def _files_are_unchanged(self) -> bool:
-        return _stamp(self.path) == self._stamp and self._wal_inode in (0, _wal(self.path)[0])
+        return on_disk.stamp(self.path) == self._stamp and self._wal_inode in (
+            0,
+            on_disk.wal(self.path)[0],
+        )
 
     def _forget_pages(self, tx: Transaction) -> bool:
         """After another process's checkpoint, read every page afresh, but keep the statements.
 
         False if the change was one that no checkpoint makes, and the file must be opened again.
         """
-        stamp = inode, _, size = _stamp(self.path)
+        stamp = inode, _, size = on_disk.stamp(self.path)
         if (
             inode != self._stamp[0]
             or size < self._stamp[2]
-            or self._wal_inode != _wal(self.path)[0]
+            or self._wal_inode != on_disk.wal(self.path)[0]
             or not self._wal_inode
-            or _first_page(tx.connection) != self._first_page
+            or on_disk.first_page(tx.connection) != self._first_page
         ):
             return False
         tx.forget_pages()
@@ -305,7 +309,7 @@ class Database:
 
     def _note_own_checkpoint(self) -> None:
         with suppress(OSError):
-            self._stamp = self._stamp[0], *_stamp(self.path)[1:]
+            self._stamp = self._stamp[0], *on_disk.stamp(self.path)[1:]
 
     def _use_wal(self, tx: Transaction) -> None:
         if not self._in_wal_mode:
@@ -314,26 +318,6 @@ class Database:
                 enable_wal(tx.connection, self.path)
                 self._stamp = (0, 0, 0)  # The next call opens it again, with the locks of WAL mode.
             self._in_wal_mode = True
-
-
-def _stamp(path: str) -> tuple[int, int, int]:
-    status = os.stat(path)
-    return status.st_ino, status.st_mtime_ns, status.st_size
-
-
-def _first_page(connection: apsw.Connection) -> bytes:
-    """The header and the schema, which a connection reads only once; less the header's counters."""
-    _, page = connection.read("main", 0, 0, _PAGE_BYTES)
-    return page[:24] + page[40:92] + page[100:]
-
-
-def _wal(path: str) -> tuple[int, int]:
-    """Its inode and size, or zeros."""
-    try:
-        status = os.stat(f"{path}-wal")
-    except FileNotFoundError:
-        return 0, 0
-    return status.st_ino, status.st_size
 
 
 def require_format(tx: Transaction) -> None:
@@ -362,46 +346,7 @@ def enable_wal(connection: apsw.Connection, path: str) -> None:
                 raise
             time.sleep(0.005)
     if mode != "wal":
-        raise _no_wal(path, f"SQLite stayed in {mode} mode")
-
-
-def translate(error: Exception, path: str, *, write: bool = False) -> Error:
-    """What an error from SQLite or the file system, before any COMMIT, means for the caller."""
-    code = "provider_transaction_failed" if write else "provider_read_unavailable"
-    if name := _DAMAGE_BY_ERROR.get(type(error)):
-        return StoreDamaged(path, [Fault(None, name, f"database: {str(error)[:200]}")])
-    if isinstance(error, apsw.BusyError | apsw.LockedError):
-        return Busy(
-            code,
-            f"another connection kept {path} locked for the whole wait of {BUSY_SECONDS} s. "
-            "Nothing was written. Try again.",
-        )
-    if isinstance(error, apsw.NoMemError):
-        return StoreUnavailable(
-            code,
-            f"SQLite ran out of memory on {path}. Nothing was written. "
-            "Give the process more (see `ulimit -v`), then try again.",
-        )
-    if isinstance(error, apsw.ProtocolError) or getattr(error, "extendedresult", None) in (
-        apsw.SQLITE_IOERR_SHMOPEN,
-        apsw.SQLITE_IOERR_SHMMAP,
-        apsw.SQLITE_IOERR_SHMLOCK,
-    ):
-        return _no_wal(path, str(error), code)
-    return StoreUnavailable(
-        code,
-        f"cannot {'write' if write else 'read'} {path}: {error}. Nothing was written. "
-        "Check the permissions and free space of the file and its directory, then try again.",
-    )
-
-
-def _no_wal(path: str, reason: str, code: str = "provider_transaction_failed") -> StoreUnavailable:
-    return StoreUnavailable(
-        code,
-        f"WAL mode does not work for {path} ({reason}). It needs shared memory and file locks, "
-        "which network drives, some bind mounts and Windows drives under WSL2 lack. "
-        "Nothing was written. Put the runtime root on a local file system.",
-    )
+        raise no_wal(path, f"SQLite stayed in {mode} mode")
 
 
 # A child that inherited an open connection would believe it held its parent's file locks, even on

@@ -2,6 +2,7 @@
 
 import time
 
+from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Head
 from loopx_sqlite.sqlite import proofs
@@ -10,6 +11,7 @@ from loopx_sqlite.sqlite.connection import Transaction
 # Counting the commits for gaps takes 35 ns for each, so a long history is not counted every time.
 _ALWAYS_COUNTED_COMMITS = 1000
 _RECOUNT_SECONDS = 1.0
+_MOST_DELTAS = 256
 
 
 class ProvedHead:
@@ -67,10 +69,27 @@ class ProvedHead:
             self._head = None
             return
         cursor, text, state_digest, commit_digest, the_rest, is_proved = row
-        if not is_proved:
-            proofs.require_sound(tx, tx.faults("verify_head"))
-            projection = (
-                known if known and text is None else Projection(text, state_digest.decode())
-            )
-            self._head = Head(cursor, self.revision(cursor), commit_digest.decode(), projection)
-            self._the_rest = the_rest
+        if is_proved:
+            return
+        proofs.require_sound(tx, tx.faults("verify_head"))
+        if known and text is None:
+            projection = known
+        else:
+            projection = self._catch_up(tx, cursor, text) or Projection(text, state_digest.decode())
+        self._head = Head(cursor, self.revision(cursor), commit_digest.decode(), projection)
+        self._the_rest = the_rest
+
+    def _catch_up(self, tx: Transaction, cursor: int, text: bytes) -> Projection | None:
+        """The head's projection as an edit of the last one, which spares parsing all of it."""
+        if self._head is None or not 0 < cursor - self._head.cursor <= _MOST_DELTAS:
+            return None
+        start, most_bytes = self._head.cursor, len(text) // 2
+        rows = tx.rows("read_deltas", start=start, cursor=cursor, most_bytes=most_bytes)
+        if not rows:
+            return None
+        try:
+            operations = [op for (delta,) in rows for op in canonical.decode(delta)["operations"]]
+            edited = self._head.projection.edited(operations)
+        except Exception:  # These deltas are unproved, and reporting damage is the proof's job.
+            return None
+        return edited if edited.text == text else None

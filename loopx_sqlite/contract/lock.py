@@ -30,7 +30,7 @@ class _Turn:
         self.kernel_lock = ""  # Its name, once we hold it.
         self._kernel_path = f"{path}.kernel"
         self._descriptor = -1
-        self._inode = 0
+        self._inode = self._old_size = 0
         self._content = b""
         self.thread = suspension.postpone()
 
@@ -40,7 +40,8 @@ class _Turn:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, FileNotFoundError):
             return False
-        self._inode = os.fstat(self._descriptor).st_ino
+        status = os.fstat(self._descriptor)
+        self._inode, self._old_size = status.st_ino, status.st_size
         if not self._is_at(self._kernel_path):  # Its last holder removed it after we opened it.
             return False
         # A copy of the file, or the same one under another kernel, is another lock.
@@ -52,7 +53,7 @@ class _Turn:
         token_json = b'"%b"' % os.urandom(16).hex().encode()
         self._content = lock_file.naming_us(token_json, self.kernel_lock)
         files.write_all(self._descriptor, self._content)
-        if os.fstat(self._descriptor).st_size > len(self._content):  # A dead holder's was longer.
+        if self._old_size > len(self._content):  # A dead holder's was longer.
             os.ftruncate(self._descriptor, len(self._content))
         try:
             files.link(self._kernel_path, self.path)
@@ -81,8 +82,7 @@ class _Turn:
             os.unlink(self.path)
         elif self._is_at(self.path):
             return  # A dead holder's lock file is known to be dead only while this file stays.
-        if self._is_at(self._kernel_path):
-            os.unlink(self._kernel_path)
+        os.unlink(self._kernel_path)
 
     def _open_kernel_file(self) -> int:
         directory = os.path.dirname(self.path) or "."

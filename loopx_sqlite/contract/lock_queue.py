@@ -24,6 +24,8 @@ _JOIN_ATTEMPTS = 3
 
 
 def waiters(directory: str) -> list[str]:
+    if not os.access(directory, os.F_OK):  # The usual case, and cheaper than an exception.
+        return []
     try:
         names = os.listdir(directory)
     except OSError:

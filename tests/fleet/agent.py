@@ -21,13 +21,14 @@ GOAL_ID = "fleet-goal"
 REPOSITORY = "git:git.invalid/fleet"
 SCOPES = ["src/", "src/a.py", "src/b.py", "src/*.py", "docs/", "docs/a.md", "**/*.md"]
 OPEN_TODOS = 12
+RELAY = "todo_relay"  # Only commands want it, so that one often starts as another ends.
 
 # Notes that it is running, as does a child that leaves its session and never ends by itself.
 COMMAND = r"""
 tick='printf "\n{\"event\":\"tick\",\"run\":\"%s\",\"todo\":\"%s\",\"epoch\":%s}" \
     "$LOOPX_LEASE_KEY" "$LOOPX_TODO_ID" "$LOOPX_LEASE_EPOCH" >> "$JOURNAL"'
 eval "$tick"
-setsid sh -c "trap '' HUP; while :; do $tick; sleep 0.1; done" &
+setsid sh -c "trap '' HUP; while :; do $tick; sleep 0.1; done" > /dev/null 2>&1 &
 sleep "$0"
 """
 
@@ -99,9 +100,9 @@ class Agent:
             self.send(self.random.choice(self.sent[-self.random.choice([3, 30, 3000]) :]))
 
     def run(self):
-        if not (todo_id := self.choose_todo()):
+        if not (todo_id := self.random.choice([RELAY, RELAY, None]) or self.choose_todo()):
             return
-        key, scopes = self.new_name("run"), self.choose_scopes()
+        key, scopes = self.new_name("run"), [] if todo_id == RELAY else self.choose_scopes()
         options = ["--goal-id", GOAL_ID, "--todo-id", todo_id, "--owner", self.name]
         options += ["--idempotency-key", key, "--ttl-seconds", "3", "--wait", "1"]
         options += [f"--write-scope={scope}" for scope in scopes]
@@ -125,8 +126,8 @@ class Agent:
     def choose_todo(self):
         """An open Todo. If there are too few, adds one instead."""
         found = [todo["todo_id"] for todo in self.goal.todos() if todo["status"] == "open"]
-        if len(found) >= OPEN_TODOS:
-            return self.random.choice(found)
+        if len(found) > OPEN_TODOS:
+            return self.random.choice([todo_id for todo_id in found if todo_id != RELAY])
         self.call("add_todo", "Work", todo_id=self.new_name("todo"))
         return None
 

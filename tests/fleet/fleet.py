@@ -151,6 +151,7 @@ class Fleet:
             path.chmod(0o2770 if path.is_dir() else 0o660)
         options = {"provider": self.provider, "agents": list(SANDBOXES)}
         with Goal.create(agent.GOAL_ID, self.registry, **options) as goal:
+            goal.add_todo("Run", todo_id=agent.RELAY)
             for number in range(agent.OPEN_TODOS):
                 goal.add_todo("Work", todo_id=f"todo_first_{number}")
 

@@ -1,6 +1,7 @@
 """Safeguards that can be taken out of the fleet's agents, to show that the checker notices."""
 
 import fcntl
+import sys
 
 from loopx_sqlite.contract import lock
 from loopx_sqlite.leases import acquisition
@@ -21,6 +22,11 @@ def unregistered_holders_keep_nobody_out(patch):
 def overtaken_leases_come_back(patch):
     patch(acquisition, "_overtaken", lambda *_: [])
     patch(Facts, "is_superseded_by", lambda *_: False)
+
+
+def detached_children_are_left(patch):
+    if sys.argv[1:3] == ["task-lease", "run"]:
+        patch(sys, "argv", [*sys.argv[:3], "--leave-detached", *sys.argv[3:]])
 
 
 def apply(name):

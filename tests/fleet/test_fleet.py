@@ -23,7 +23,7 @@ WEIGHTS = {
     "complete": 6,
     "revoke": 1,
     "resend": 12,
-    "run": 1.5,
+    "run": 3,
 }
 
 
@@ -88,12 +88,13 @@ def test_a_disturbed_fleet_breaks_no_promise_for_ten_minutes(run_fleet):
         ("no_kernel_lock", "file", "kill_container", "lost write"),
         ("unregistered_holders_keep_nobody_out", "sqlite", "unregister", "two holders of a scope"),
         ("overtaken_leases_come_back", "sqlite", "step_clock", "overtaken lease used"),
+        ("detached_children_are_left", "sqlite", "kill_run", "commands overlapped"),
     ],
 )
 def test_the_checker_fails_without_a_safeguard(
     run_fleet, mutation, provider, disturbance, violation
 ):
-    weights = {"acquire": 1, "renew": 2}
+    weights = {"run": 1} if disturbance == "kill_run" else {"acquire": 1, "renew": 2}
     for seed in range(10):  # The fault needs a race, which the first round nearly always has.
         record = run_fleet(provider, seed, 2, [[disturbance]], weights, mutation)
         if violation in {found.kind for found in checker.check(record)}:

@@ -63,7 +63,7 @@ class Workbench:
 
         Returns the reason code for the case that no read tells. Raises only if nothing was written.
         """
-        # A failed attempt uses its ids up, so each attempt has new ones.
+        # An aborted attempt uses its ids up, so each attempt has new ones.
         ids = {"operation_id": os.urandom(16).hex(), "artifact_revision_id": os.urandom(16).hex()}
         client = self._connected()
         try:

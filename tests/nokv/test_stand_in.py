@@ -60,24 +60,25 @@ def test_each_refusal_has_its_type_and_writes_nothing(site, publish):
     assert site.server.stored(PATH) == (b"1", 1)
 
 
-def test_the_ids_of_a_failed_attempt_are_used_up(publish):
+def test_the_ids_of_a_refused_write_serve_that_write_again_and_no_other(publish):
     ids = new_ids()
     with pytest.raises(FileNotFoundError):
         publish(b"2", 1, **ids)
     publish(b"1")
 
     with pytest.raises(RuntimeError):
-        publish(b"2", 1, **ids)
+        publish(b"other", 1, **ids)
+    assert publish(b"2", 1, **ids)["generation"] == 2
 
 
-def test_the_ids_of_a_success_replay_it_and_serve_no_other_write(site, publish):
+def test_the_ids_of_a_success_replay_it_only_until_it_is_replaced(site, publish):
     ids = new_ids()
-    publish(b"1", **ids)
+    assert publish(b"1", **ids)["generation"] == publish(b"1", **ids)["generation"] == 1
     publish(b"2", 1)
 
-    assert publish(b"1", **ids)["generation"] == 1
-    with pytest.raises(RuntimeError):
-        publish(b"3", 2, **ids)
+    for body, generation in (b"1", None), (b"3", 2):
+        with pytest.raises(RuntimeError):
+            publish(body, generation, **ids)
     assert site.server.stored(PATH) == (b"2", 2)
 
 

@@ -45,7 +45,9 @@ def server(directory):
     """
     with open(os.open(Path(directory, "state"), os.O_RDWR | os.O_CREAT), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        state = SimpleNamespace(workbenches={}, attempts={}, faults=[], in_flight=[])
+        state = SimpleNamespace(
+            workbenches={}, attempts={}, succeeded=set(), faults=[], in_flight=[]
+        )
         if saved := file.read():
             state = pickle.loads(saved)
         try:
@@ -149,13 +151,15 @@ class Client:
         with self._call("publish") as (state, fault):
             generation = (expected_generation or 0) + 1
             answer = {"workbench": workbench, "path": path, "generation": generation, **ids}
-            success = answer, sha256(data).digest()
-            if state.attempts.get(operation_id) == success:
+            inputs = answer, sha256(data).digest()
+            if any(state.attempts.setdefault(id_, inputs) != inputs for id_ in ids.values()):
+                raise RuntimeError("these ids were used for another write, or aborted")
+            if operation_id in state.succeeded:
+                if state.workbenches[workbench].values[path] != (data, generation):
+                    raise RuntimeError("this write succeeded, and was replaced since")
                 return answer
-            if operation_id in state.attempts or artifact_revision_id in state.attempts:
-                raise RuntimeError("these ids are used up")
-            state.attempts |= dict.fromkeys(ids.values(), "failed")
             if fault == "request_lost":
+                state.attempts[operation_id] = "aborted"
                 raise RuntimeError(self._failure)
             if fault == "late":
                 state.in_flight.append(write)
@@ -172,7 +176,7 @@ class Client:
                 raise refusal
             if fault != "false_success":
                 _apply(state, write)
-                state.attempts[operation_id] = success
+                state.succeeded.add(operation_id)
             if fault == "reply_lost":
                 raise RuntimeError(self._failure)
             return answer | {"generation": generation + 1} if fault == "wrong_echo" else answer

@@ -7,12 +7,13 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loopx_sqlite.contract.errors import InvalidInput, StoreUnavailable, StoreUnsupported
 from loopx_sqlite.nokv import sdk
 
-_PAGE_SIZE = 100
+_PAGE_SIZE = 256  # The most that NoKV allows.
+_LISTING_ATTEMPTS = 5
 
 
 class Value(NamedTuple):
@@ -96,18 +97,11 @@ class Workbench:
         return self._client
 
     def _find_incarnation(self) -> str:
-        incarnations: set[str] = set()
-        cursors_seen: set[bytes | None] = set()
-        cursor = None
-        while cursor not in cursors_seen:
-            cursors_seen.add(cursor)
-            page = self._connected().find_workspaces(cursor=cursor, limit=_PAGE_SIZE)
-            for item in page["workspaces"]:
-                if item["workspace"]["workbench"] == self.name:
-                    incarnations.add(item["workspace"]["workspace_incarnation_id"])
-            cursor = page["next_cursor"]
-        if cursor is not None:
-            raise ValueError("the pages run in a circle")
+        incarnations: set[str] = {
+            item["workspace"]["workspace_incarnation_id"]
+            for item in self._listing()
+            if item["workspace"]["workbench"] == self.name
+        }
         if not incarnations:
             raise StoreUnsupported(
                 f"this NoKV root has no workbench {self.name}. Nothing was written. Check the name "
@@ -117,6 +111,25 @@ class Workbench:
         if incarnations or not sdk.is_hex_id(incarnation):
             raise ValueError("not one incarnation")
         return incarnation
+
+    def _listing(self, attempts: int = _LISTING_ATTEMPTS) -> list[Any]:
+        """Every workbench of the root."""
+        items: list[Any] = []
+        cursors_seen: set[bytes | None] = set()
+        cursor = None
+        while cursor not in cursors_seen:
+            cursors_seen.add(cursor)
+            try:
+                page = self._connected().find_workspaces(cursor=cursor, limit=_PAGE_SIZE)
+            except RuntimeError:
+                if cursor is None or attempts == 1:
+                    raise
+                return self._listing(attempts - 1)  # Any write to the root makes a cursor stale.
+            items += page["workspaces"]
+            cursor = page["next_cursor"]
+        if cursor is not None:
+            raise ValueError("the pages run in a circle")
+        return items
 
     @contextmanager
     def _reading(self, unavailable_code: str) -> Iterator[None]:

@@ -89,13 +89,18 @@ def test_a_store_connects_when_first_used_and_again_after_a_failure(faulty):
     assert (store.head(), store.head(), len(attempts)) == (None, None, 2)
 
 
-def test_a_workbench_is_found_on_any_page(faulty):
+def test_a_workbench_is_found_on_a_later_page_even_if_others_write_meanwhile(faulty):
     with faulty.server.state() as state:
-        for number in range(150):
+        for number in range(300):
             stand_in.new_incarnation(state, f"a{number}")
             stand_in.new_incarnation(state, f"z{number}")
 
+    faulty.server.inject(*["find:then_written", "find:sound"] * 4)
     assert faulty.open().identity() == faulty.server.identity
+
+    faulty.server.inject(*["find:then_written", "find:sound"] * 5)
+    with pytest.raises(StoreUnavailable, match="nokv_identity_unavailable"):
+        faulty.open().identity()
 
 
 @on_nokv

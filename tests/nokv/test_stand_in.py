@@ -82,7 +82,7 @@ def test_the_ids_of_a_success_replay_it_only_until_it_is_replaced(site, publish)
     assert site.server.stored(PATH) == (b"2", 2)
 
 
-def test_workbenches_are_listed_in_pages(site):
+def test_workbenches_are_listed_in_pages_whose_cursors_last_until_any_write(site, publish):
     client = site.server.client
     client.create_workspace(f"{site.server.workbench}-2")
 
@@ -92,3 +92,6 @@ def test_workbenches_are_listed_in_pages(site):
     assert isinstance(first["next_cursor"], bytes)
     assert len(first["workspaces"]) == len(second["workspaces"]) == 1
     assert first["workspaces"] != second["workspaces"]
+    publish(b"1")
+    with pytest.raises(RuntimeError):
+        client.find_workspaces(cursor=first["next_cursor"], limit=1)

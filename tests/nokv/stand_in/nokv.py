@@ -46,7 +46,7 @@ def server(directory):
     with open(os.open(Path(directory, "state"), os.O_RDWR | os.O_CREAT), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         state = SimpleNamespace(
-            workbenches={}, attempts={}, succeeded=set(), faults=[], in_flight=[]
+            version=0, workbenches={}, attempts={}, succeeded=set(), faults=[], in_flight=[]
         )
         if saved := file.read():
             state = pickle.loads(saved)
@@ -59,6 +59,7 @@ def server(directory):
 
 def new_incarnation(state, workbench):
     """An empty workbench, in place of any of that name. The same steps give the same ids."""
+    state.version += 1
     before = state.workbenches.get(workbench)
     number = int(before.incarnation, 16) + 1 if before else 0xA << 124
     state.workbenches[workbench] = SimpleNamespace(incarnation=f"{number:032x}", values={})
@@ -86,6 +87,7 @@ def _refusal(state, write):
 
 
 def _apply(state, write):
+    state.version += 1
     generation = (write.expected_generation or 0) + 1
     state.workbenches[write.workbench].values[write.path] = write.body, generation
 
@@ -107,12 +109,19 @@ class Client:
 
     def find_workspaces(self, committed_only=False, cursor=None, limit=100):
         with self._call("find") as (state, fault):
-            names = [name for name in sorted(state.workbenches) if name.encode() > (cursor or b"")]
             if fault == "malformed":
                 return {"workspaces": None}
-            found = [{"workspace": _summary(state, name)} for name in names[:limit]]
-            following = names[limit - 1].encode() if len(names) > limit else None
-            return {"workspaces": found, "next_cursor": b"!" if fault == "circle" else following}
+            if fault == "circle":
+                return {"workspaces": [], "next_cursor": b"again"}
+            version, start = map(int, cursor.split()) if cursor else (state.version, 0)
+            if version != state.version:
+                raise RuntimeError("the root was written to since that cursor was made")
+            names, end = sorted(state.workbenches), start + limit
+            found = [{"workspace": _summary(state, name)} for name in names[start:end]]
+            if fault == "then_written":
+                state.version += 1
+            following = b"%d %d" % (version, end) if end < len(names) else None
+            return {"workspaces": found, "next_cursor": following}
 
     def read(self, workbench, path):
         with self._call("read") as (state, fault):

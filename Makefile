@@ -12,7 +12,7 @@ PACKAGE := .venv/.has-package
 TOOLS := .venv/.has-tools
 endif
 
-.PHONY: help demo test lint interop test-system test-packaging soak bench bench-docs clean
+.PHONY: help demo test lint interop test-system test-packaging soak bench bench-grow bench-docs clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
@@ -41,8 +41,11 @@ test-packaging: $(TOOLS) ## Install from a wheel and a git URL, and run the quic
 soak: $(TOOLS) ## Run the long forms of the seeded tests
 	$(PYTEST) -m soak $(ARGS)
 
-bench: $(TOOLS) ## Time us against real LoopX; ARGS=--help lists the options
+bench: $(TOOLS) ## Time us beside etcd, Absurd and LoopX; ARGS=--help lists the options
 	"$(BIN)/python" -m benchmarks.run $(ARGS)
+
+bench-grow: $(TOOLS) ## Grow the old Goal that `bench` times, once, and check it
+	"$(BIN)/python" -m benchmarks.age $(ARGS)
 
 bench-docs: $(TOOLS) ## Put the last benchmark's figures into docs/
 	"$(BIN)/python" -m benchmarks.render $(ARGS)

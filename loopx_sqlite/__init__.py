@@ -20,16 +20,27 @@ if TYPE_CHECKING:
     from loopx_sqlite.goals.listing import ListedGoal, list_goals
     from loopx_sqlite.holding.hold import Hold
     from loopx_sqlite.holding.tenure import LeaseLost
+    from loopx_sqlite.leases.backlog import Backlog
     from loopx_sqlite.leases.lease import Lease
     from loopx_sqlite.promoted.history import LeaseEvent
-    from loopx_sqlite.results import Inspection, LeaseResult, ReleaseResult, TodoResult
+    from loopx_sqlite.results import (
+        ImportResult,
+        Inspection,
+        LeaseResult,
+        ReleaseResult,
+        RevokeResult,
+        TodoResult,
+        TodoView,
+    )
 
 __all__ = [
+    "Backlog",
     "Busy",
     "Error",
     "Goal",
     "GoalUnavailable",
     "Hold",
+    "ImportResult",
     "Inspection",
     "InvalidInput",
     "Lease",
@@ -40,11 +51,13 @@ __all__ = [
     "OutcomeUnknown",
     "Refused",
     "ReleaseResult",
+    "RevokeResult",
     "StoreDamaged",
     "StoreRolledBack",
     "StoreUnavailable",
     "StoreUnsupported",
     "TodoResult",
+    "TodoView",
     "list_goals",
 ]
 
@@ -52,6 +65,7 @@ __all__ = [
 _HOMES = (
     "contract.errors",
     "leases.lease",
+    "leases.backlog",
     "results",
     "goal",
     "promoted.history",

@@ -68,16 +68,20 @@ _GROUPS = [
         "Create, show, promote and move Goals.",
         "init --goal-id example-goal --agent agent-a",
         {
-            "goal": "init list show add-agent remove-agent",
+            "goal": "init list show configure add-agent remove-agent",
             "goal_promote": "promote",
             "goal_move": "move",
         },
     ),
     _group(
         "todo",
-        "Add, list and complete a Goal's Todos.",
+        "Add, list, change and finish a Goal's Todos.",
         'add --goal-id example-goal --text "Do the work"',
-        {"todo": "add list complete"},
+        {
+            "todo_edits": "add import update cancel reopen prune",
+            "todo_tables": "list show",
+            "todo_endings": "complete fail",
+        },
     ),
     _group(
         "store",
@@ -93,6 +97,7 @@ _GROUPS = [
             "db.verify": "verify repair drill",
             "db.history": "log show diff stats",
             "db.sql": "sql query shell",
+            "db.trace": "trace",
             "db.backup": "backup restore",
             "db.report": "report",
         },

@@ -1,8 +1,9 @@
-"""`goal init`, `list`, `show`, `add-agent` and `remove-agent`."""
+"""`goal init`, `list`, `show`, `configure`, `add-agent` and `remove-agent`."""
 
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from loopx_sqlite import providers
 from loopx_sqlite.cli.base import Command, format_option, goal_id_option, respond, settings
@@ -13,8 +14,9 @@ from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.goal import Goal
 from loopx_sqlite.goals import selector
-from loopx_sqlite.goals.creation import DEFAULT_KEEP_FINISHED, create_goal
+from loopx_sqlite.goals.creation import create_goal
 from loopx_sqlite.goals.listing import list_goals
+from loopx_sqlite.leases.retention import DEFAULT_KEEP_FINISHED
 
 _HIDDEN = ("ok", "source_authority", "decision_read_from_provider", "legacy_fallback_used")
 
@@ -124,6 +126,33 @@ def show_command(goal_id: str) -> None:
         _respond(_described(goal))
 
 
+@click.command("configure", cls=Command, commits=True)
+@goal_id_option
+@click.option(
+    "--keep-finished",
+    type=KeepFinished(),
+    help="How many finished Todos to keep in the state from now on.  [required]",
+)
+@format_option
+def configure_command(goal_id: str, keep_finished: int | None) -> None:
+    """Set how many finished Todos stay in a Goal's state.
+
+    Older ones are pruned as further Todos finish, and stay in the history. LoopX no longer lists
+    them.
+
+    \b
+    Example:
+      loopx-sqlite goal configure --goal-id example-goal --keep-finished 50
+    """
+    context = click.get_current_context()
+    # Not `required`, which would take `all` for a missing value.
+    if context.get_parameter_source("keep_finished") is ParameterSource.DEFAULT:
+        raise click.UsageError("Missing option '--keep-finished'.")
+    with open_goal(goal_id) as goal:
+        status = goal.configure(keep_finished=keep_finished).status
+    _respond({"goal_id": goal.goal_id, "status": status, "keep_finished": keep_finished})
+
+
 @click.command("add-agent", cls=Command)
 @goal_id_option
 @click.option("--agent", "agents", multiple=True, required=True, help="The agent. Repeatable.")
@@ -168,9 +197,10 @@ def _described(goal: Goal) -> JsonObject:
 
 
 def _respond(fields: JsonObject) -> None:
+    shown = fields | ({"keep_finished": "all"} if fields.get("keep_finished", 0) is None else {})
     facts = [
         (name, ", ".join(value) or "none" if isinstance(value, list) else value)
-        for name, value in fields.items()
+        for name, value in shown.items()
         if name not in _HIDDEN
     ]
     respond({"ok": True, **fields}, lambda: page("Goal", facts))

@@ -42,6 +42,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _HOLDER = ("owner", "idempotency_key")
 _PROOF = (*_HOLDER, "expected_version")
+_WITH_NEXT = (*_HOLDER, "ttl_seconds", "write_worktree")
 _AS_HOLDER = " --owner agent-a --idempotency-key execution-a"
 
 
@@ -60,7 +61,9 @@ def _build(
 ) -> click.Command:
     allowed = required + optional
 
-    def run(goal_id: str, todo_id: str, **flags: Any) -> None:
+    def run(goal_id: str, todo_id: str | None, pick_next: bool = False, **flags: Any) -> None:
+        if pick_next == (todo_id is not None):
+            raise click.UsageError("Give either --todo-id or --next.")
         given = {
             name: value
             for name, value in flags.items()
@@ -68,14 +71,18 @@ def _build(
         }
         if flags["write_worktree"] == "":  # Dropping it would quietly change what is reserved.
             given["write_worktree"] = ""
-        _check_flags(action, given, required, allowed)
+        _check_flags(action, given, required, _WITH_NEXT if pick_next else allowed)
         with open_goal(goal_id) as goal:
-            result = getattr(goal, action)(todo_id, **given)
+            call = goal.acquire_next if pick_next else partial(getattr(goal, action), todo_id)
+            result = call(**given)
         payload = result.as_json()
         respond(payload, lambda: _page(payload, result))
 
     # As in LoopX, a missing or misplaced flag is a refusal and not a usage error.
-    options: list[click.Parameter] = [click.Option(["--todo-id"], required=True, help="The Todo.")]
+    options = [click.Option(["--todo-id"], required=action != "acquire", help="The Todo.")]
+    if action == "acquire":
+        about = "Take the next Todo that is ready, with its own write scopes."
+        options.append(click.Option(["--next", "pick_next"], is_flag=True, help=about))
     for name, (flag, how) in _FLAGS.items():
         marked = how | {"help": f"{how['help']}  [required]"} if name in required else how
         options.append(click.Option([flag, name], hidden=name not in allowed, **marked))
@@ -116,7 +123,7 @@ acquire_command = partial(
     _build,
     "acquire",
     "Take the lease on a Todo.\n\nA key can acquire a Todo only once; sending it again returns "
-    "the lease for as long as it is held.",
+    "the lease for as long as it is held. With --next, a key takes one Todo in all.",
     f"{_AS_HOLDER} --ttl-seconds 600 --write-scope src/",
     _HOLDER,
     ("expected_version", "ttl_seconds", "write_scopes", "write_worktree"),

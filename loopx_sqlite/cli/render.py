@@ -6,6 +6,7 @@ from loopx_sqlite.cli.base import printable, with_global_options
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 
+_TODO_FIELDS = ("goal_id", "todo_id", "attempts", "max_attempts", "todo_status")
 _LEASE_FIELDS = ("goal_id", "todo_id", "owner", "version", "lease_epoch", "status", "expires_at")
 
 
@@ -27,6 +28,8 @@ def lease_page(payload: JsonObject, note: str = "") -> str:
         facts.append(("write_scopes", joined(lease.get("write_scopes"))))
         repository = lease.get("write_repository") or "unknown (conservative overlap)"
         facts.append(("write_repository", repository))
+    if todo := payload.get("todo"):
+        facts.append(("text", todo["text"]))
     for label, name in (("overlaps", "integration_overlap_advisories"), ("conflict", "conflicts")):
         for other in payload.get(name, ()):
             scopes = joined(other["write_scopes"])
@@ -60,3 +63,14 @@ def _history_note(payload: JsonObject) -> str:
     goal_id = (payload.get("original_receipt") or lease)["goal_id"]
     inspect = command("task-lease inspect", goal_id=goal_id, todo_id=lease["todo_id"])
     return f"{note} For that:{with_global_options(inspect)}"
+
+
+def todo_page(payload: JsonObject) -> str:
+    """Any change to one Todo."""
+    facts = [("ok", True), ("command", payload["command"]), ("result", payload["status"])]
+    facts += [(name, payload[name]) for name in _TODO_FIELDS if name in payload]
+    note = ""
+    if payload["status"] == "replayed":
+        cursor = payload["cursor"]
+        note = f"This is history: the original result of this request, from cursor {cursor}."
+    return page("Todo", facts, note)

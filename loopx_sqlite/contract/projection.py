@@ -153,8 +153,7 @@ class Projection:
         if key not in self._item_texts:
             values, texts = self.member(key), []
             with suppress(TypeError):  # A lone surrogate.
-                # Copied, because orjson leaves kilobytes of spare room in each result.
-                texts = [bytes(memoryview(canonical.encode_unchecked(item))) for item in values]
+                texts = list(map(canonical.encode_unchecked, values))
             if _join_items(texts) != self.member_text(key):
                 texts = [canonical.encode(item, 2) for item in values]
             self._item_texts[key] = texts

@@ -25,11 +25,11 @@ from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
 from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import names
+from loopx_sqlite.leases.retention import DEFAULT_KEEP_FINISHED, checked_keep
 from loopx_sqlite.leases.state import first_projection
 
 PROJECT_RUNTIME_ROOT = ".loopx/runtime"
 """Where a registry that we create keeps its stores, so that two projects never share a Goal."""
-DEFAULT_KEEP_FINISHED = 50
 _STATE_FILE = b"""---
 status: active
 handoff_mode: hard_lease
@@ -61,7 +61,7 @@ def create_goal(
     """
     goal_id = names.goal_id(goal_id)
     agents = names.agent_list(agents)
-    check_keep_finished(keep_finished)
+    checked_keep(keep_finished)
     tenant = selector.tenant(provider, tenant_id)
     if join and not tenant:
         shared = " or ".join(providers.goal_names(shared=True))
@@ -104,12 +104,6 @@ def create_goal(
         created = _commit_first(layout, provider, projection, creation, tenant)
         fence.write(layout, fence.NEW_GOAL, fence_id, **creation, creation_completed=True)
     return created
-
-
-def check_keep_finished(count: object) -> None:
-    if count is not None and not (type(count) is int and 0 <= count <= canonical.MAX_SAFE_INTEGER):
-        rule = "a whole number from 0, or all (None in Python)"
-        raise names.invalid("invalid_keep_finished", "number of Todos to keep", count, rule)
 
 
 def creation_fields(registry: Registry, goal_id: str) -> JsonObject:

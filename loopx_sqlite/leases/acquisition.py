@@ -72,7 +72,7 @@ def _overtaken(
     ended = []
     for lease in others:
         if not lease.is_live(facts.now) and scopes.collisions(granted, [lease])[0]:
-            ended.append(released(lease.record, facts.now) | {"lost_to": granted["todo_id"]})
+            ended.append(released(lease.record, facts.now) | {"ran_out": True})
         # The record that this grant replaces is all that shows that such a lease is void.
         elif replaced and not lease.revocation and facts.is_superseded_by(lease, replaced):
             reason = f"its write scopes were granted for {replaced.todo_id}"

@@ -11,10 +11,10 @@ from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.todo import Todo
 
 
-def move(facts: Facts, request: Request, heir: str) -> JsonObject | None:
+def move(facts: Facts, request: Request, heir: str) -> Todo | None:
     """The Todo claimed by `heir`, or None if it is already. Raises `Refused`."""
     require(facts, request, _immovable(facts, request))
-    todo = Todo(facts.todos[request.todo_id])
+    todo = Todo(facts.todos[request.todo_id], facts.details.get(request.todo_id))
     for agent in (request.owner, heir):
         require(facts, request, barred_actor(facts, todo, agent), agent)
     if heir == request.owner:
@@ -24,7 +24,7 @@ def move(facts: Facts, request: Request, heir: str) -> JsonObject | None:
         "last_actor_agent_id": request.owner,
         "updated_at": times.stamp(facts.now),
     }
-    return moved | _rebound_note(todo.record, moved)
+    return Todo(moved | _rebound_note(todo.record, moved), todo.details)
 
 
 def barred_actor(facts: Facts, todo: Todo | None, agent: str) -> Obstacle | None:

@@ -10,7 +10,7 @@ from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.leases import members, scopes, waits
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
-from loopx_sqlite.leases.todo import Todo
+from loopx_sqlite.leases.todo import PrunedTodo, Todo
 
 
 class Decision(NamedTuple):
@@ -18,10 +18,9 @@ class Decision(NamedTuple):
 
     result: JsonObject
     leases: Sequence[JsonObject] = ()
-    todos: Sequence[JsonObject] = ()
-    details: Sequence[JsonObject] = ()
+    todos: Sequence[Todo] = ()
     added: Sequence[str] = ()
-    """The ids among `todos` that are new, in the order in which they are to be worked on."""
+    """The ids to put at the end of the order in which Todos were added."""
     dropped: Collection[str] = ()
     """The ids of the Todos that leave the state, with their leases."""
     members: Sequence[tuple[str, Any]] = ()
@@ -34,7 +33,7 @@ class Facts:
     `member` looks up the Goal's other state by name, such as its acceptance gate.
     """
 
-    __slots__ = ("agents", "goal_id", "leases", "member", "mode", "now", "todos")
+    __slots__ = ("agents", "details", "goal_id", "leases", "member", "mode", "now", "todos")
 
     def __init__(
         self,
@@ -53,6 +52,7 @@ class Facts:
         self.agents = agents
         self.now = now
         self.member = member
+        self.details: Mapping[str, JsonObject] = {}
 
     def lease(self, todo_id: str) -> Lease | None:
         record = self.leases.get(todo_id)
@@ -60,9 +60,20 @@ class Facts:
 
     def todo(self, todo_id: str) -> Todo | None:
         """The Todo, unless it is absent or archived."""
-        record = self.todos.get(todo_id)
-        todo = Todo(record) if record else None
+        todo = self.any_todo(todo_id)
         return None if todo is None or todo.is_archived else todo
+
+    def any_todo(self, todo_id: str) -> Todo | None:
+        record = self.todos.get(todo_id)
+        return Todo(record, self.details.get(todo_id)) if record else None
+
+    def pruned(self, todo_id: str) -> PrunedTodo | None:
+        """For an id that is not among `todos`: the Todo that had it, if that was pruned."""
+        return None
+
+    def before_pruning(self, todo_id: str) -> "Facts | None":
+        """For an id that is not among `todos`: the Goal as it was when it last had that Todo."""
+        return None
 
     def repository(self, todo_id: str) -> str | None:
         """What a new lease on the Todo is confined to."""
@@ -143,11 +154,14 @@ class Facts:
         reason = f"the lease covers {leased}, which is no longer the Todo's repository"
         return Obstacle("lease_repository_divergence", reason)
 
+    def unmet_waits(self, todo: Todo) -> list[str]:
+        return [wait for wait in todo.waits if not self._is_met(wait, todo.todo_id)]
+
     def wait(self, todo_id: str) -> Obstacle | None:
         """What the Todo is still waiting for."""
-        if not self.todos.get(todo_id, {}).get("resume_when"):
-            return None
-        return waits.unmet(self.todos, todo_id, self.now)
+        todo = self.any_todo(todo_id)
+        unmet = self.unmet_waits(todo) if todo else []
+        return waits.obstacle(self.todos, todo_id, unmet[0], self.now) if unmet else None
 
     def mode_obstacle(self, *modes: str) -> Obstacle | None:
         """Why the Goal's mode has no leases, if it is one of `modes`."""
@@ -179,6 +193,9 @@ class Facts:
     ) -> Refused:
         """`obstacle` with the state of the Todo and its lease, and a command to run next."""
         lease, todo = self.lease(todo_id), self.todo(todo_id)
+        if obstacle.code == "todo_not_found" and (pruned := self.pruned(todo_id)):
+            status = "done" if pruned.is_done else "cancelled"
+            obstacle = Obstacle("todo_not_open", f"the Todo is {status}, and has been pruned")
         facts: JsonObject = {
             "handoff_mode": self.mode,
             "expected_version": expected,
@@ -197,10 +214,23 @@ class Facts:
             **facts | obstacle.details,
         )
 
+    def _is_met(self, wait: str, todo_id: str) -> bool:
+        target = waits.target(wait)
+        if target is None:
+            return waits.is_over(wait, self.now)
+        if target in self.todos:
+            return self.todos[target]["status"] == "done" and target != todo_id
+        pruned = self.pruned(target)
+        return bool(pruned and pruned.is_done)
+
     def _next_step(self, code: str, todo_id: str, agent: str) -> str:
         goal_id = self.goal_id
         if code.endswith("_not_registered"):
             return "To register it:" + command("goal add-agent", goal_id=goal_id, agent=agent)
+        if code.startswith("goal_") or code.endswith("_requires_loopx"):
+            return "Only LoopX can take this further."
+        if code in ("todo_not_open", "todo_not_reopenable"):
+            return "See how it stands:" + command("todo show", goal_id=goal_id, todo_id=todo_id)
         if code.startswith("todo_") and code != "todo_lease_conflict":
             return "See the Goal's Todos:" + command("todo list", goal_id=goal_id)
         if code == "write_scope_conflict":
@@ -212,8 +242,6 @@ class Facts:
                 f"\n  loopx handoff-mode plan-migration {options} --mode hard_lease"
                 f"\n  loopx handoff-mode migrate {options} --plan-sha256 DIGEST --execute"
             )
-        if code.startswith(("goal_", "completion_")):
-            return "Only LoopX can take this further."
         return "See where the lease stands before sending another request:" + command(
             "task-lease inspect", goal_id=goal_id, todo_id=todo_id
         )

@@ -1,4 +1,4 @@
-"""LoopX's objective and acceptance gates. We never change them, and never let work past them."""
+"""LoopX's gates on starting and finishing work. We never change one, or let work past it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.read_model import BadState
+from loopx_sqlite.leases.todo import Todo
 
 _PROGRESS = """
     schema_version source_section index title priority status done archive_state claimed_by
@@ -24,6 +25,7 @@ _SCHEMAS = {
     "goal_objective": ("goal_objective_revision_v0",),
     "goal_acceptance": tuple(f"loopx_goal_acceptance_v{version}" for version in range(3)),
 }
+_RESEARCH_FIELDS = ("explore_result_node_refs", "replan_obligation_id")
 _VALIDATOR_REVISION = "completion_validation_revision"
 _VALIDATOR_HISTORY = "completion_validation_revision_history"
 
@@ -59,6 +61,8 @@ def acceptance(facts: Facts, todo_id: str) -> Obstacle | None:
 
 
 def acceptance_covers(facts: Facts, todo_id: str) -> bool:
+    if facts.member("goal_acceptance") is None:
+        return False
     with _reading("goal_acceptance"):
         gate = _in_force(facts, "goal_acceptance")
         if gate is None or gate["document"] is None or gate.get("enabled") is False:
@@ -72,6 +76,24 @@ def acceptance_covers(facts: Facts, todo_id: str) -> bool:
             and todo["status"] in ("open", "blocked")
             and todo.get("task_class") in (None, "advancement_task")
         )
+
+
+def completion(facts: Facts, todo: Todo) -> Obstacle | None:
+    """Completions that have checks or consequences which we do not model."""
+    has = todo.record.get
+    if has("completion_validation_required") or has("completion_validation_sha256"):
+        reason = "its validation command must pass first"
+    elif acceptance_covers(facts, todo.todo_id):
+        reason = "the Goal's acceptance criteria must pass first"
+    elif not todo.is_plain_work:
+        reason = "it is a gate, a monitor, a blocker or a user's Todo"
+    elif has("unblocks_todo_id") or has("capability_binding_ref"):
+        reason = "another Todo or a capability depends on how it ends"
+    elif has("action_kind") == "joint_probe" or any(map(has, _RESEARCH_FIELDS)):
+        reason = "LoopX's research gate must pass first"
+    else:
+        return None
+    return Obstacle("completion_requires_loopx", reason)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
-from loopx_sqlite.contract.canonical import JS_WHITESPACE, is_plain_text
+from loopx_sqlite.contract.canonical import JS_WHITESPACE, encode, is_plain_text
 from loopx_sqlite.contract.errors import InvalidInput
 
 MAX_TEXT_CHARACTERS = 10_000
@@ -86,7 +86,9 @@ def line(code: str, what: str, text: object) -> str:
 
 def shortened(reason: str) -> str:
     """As much of a reason as the state keeps. Its receipt has all of it."""
-    kept = reason.encode()[:_KEPT_REASON_BYTES].decode(errors="ignore")
+    kept = reason[:_KEPT_REASON_BYTES]
+    while len(encode(kept)) > _KEPT_REASON_BYTES:
+        kept = kept[: len(kept) * 9 // 10]
     return kept if kept == reason else f"{kept}…"
 
 

@@ -17,6 +17,9 @@ class Operation(ABC):
     operation_id: str
     receipt_schema: str
     request_digest: str
+    takes_room = False
+    """Whether it is refused on a Goal that is nearly full."""
+    finishes_a_todo = False
 
     @abstractmethod
     def decide(self, facts: Facts) -> Decision:

@@ -46,7 +46,7 @@ class Request:
         if action == "transfer":
             self.new_owner, self.new_key = names.agent(new_owner), names.key(new_key)
         if action != "release":
-            self.ttl_seconds = _ttl(ttl_seconds)
+            self.ttl_seconds = checked_ttl(ttl_seconds)
         if expected_version is not None or action != "acquire":
             check_version(expected_version, action)
         self.expected_version = expected_version
@@ -89,7 +89,7 @@ def check_version(version: object, action: str) -> None:
         raise names.invalid(code, "expected version", version, rule)
 
 
-def _ttl(seconds: object) -> int:
+def checked_ttl(seconds: object) -> int:
     if seconds is None:
         return DEFAULT_TTL_SECONDS
     if type(seconds) is not int or not 1 <= seconds <= MAX_TTL_SECONDS:

@@ -27,6 +27,7 @@ class LeaseChange(Operation):
     def __init__(self, request: Request) -> None:
         self.request = request
         self.action, self.todo_id = request.action, request.todo_id
+        self.takes_room = request.action == "acquire"
         identity, self.request_digest = request.digests()
         self.operation_id = f"lease-{request.action}:{identity}"
         self.receipt_schema = f"loopx_canonical_task_lease_{request.action}_receipt_v0"
@@ -84,7 +85,7 @@ def _transfer(facts: Facts, request: Request, current: Lease | None) -> Decision
     if request.owner not in facts.agents:
         reason = f"{request.owner} is not one of the Goal's agents"
         require(facts, request, Obstacle("owner_not_registered", reason))
-    lease = _held(facts, request, current, heir, Todo(moved) if moved else todo)
+    lease = _held(facts, request, current, heir, moved or todo)
     if request.new_key == request.key:
         reason = "the new holder needs a key of its own"
         require(facts, request, Obstacle("idempotency_key_reuse", reason))

@@ -41,15 +41,29 @@ class State:
         if not self.leases.keys() <= self.todos.keys():
             raise BadState("a lease names a Todo that does not exist")
         self.details = _by_todo_id(members.DETAILS, member(members.DETAILS, []))
+        for details in _not_among(self.details, known.details if known else {}):
+            members.check_details(details)
+        if not (known and known.projection.member(members.ORDER) is member(members.ORDER)):
+            members.check_order(member(members.ORDER, []))
+
+    def closed_count(self) -> int:
+        """How many Todos are done or deferred."""
+        return sum(map(itemgetter("done"), self.todos.values()))
 
     def after(self, operation_id: str, decision: Decision) -> tuple[Projection, list[JsonObject]]:
         """The projection with the decision carried out, and the events that say so."""
         before, dropped = self.projection, decision.dropped
-        leases, todos = sorted(decision.leases, key=_todo_id), sorted(decision.todos, key=_todo_id)
+        leases = sorted(decision.leases, key=_todo_id)
+        todos = sorted((todo.record for todo in decision.todos), key=_todo_id)
+        details = [
+            todo.details
+            for todo in decision.todos
+            if todo.details != self.details.get(todo.todo_id, {"todo_id": todo.todo_id})
+        ]
         edits = [
             *self._record_edits("leases", self.leases, leases, dropped),
             *self._record_edits("todos", self.todos, todos, dropped),
-            *self._record_edits(members.DETAILS, self.details, decision.details, dropped),
+            *self._record_edits(members.DETAILS, self.details, details, dropped),
             *self._order_edits(decision.added, dropped),
             *(_set([name], value) for name, value in decision.members),
         ]
@@ -88,8 +102,7 @@ class State:
         by_id = _by_todo_id("todos", todos)
         absent = read_model.check_model(model, len(todos), self.projection.member_digest("todos"))
         checked = known.todos if known and _same_fields(known_model, model) else {}
-        new = [todo for todo_id, todo in by_id.items() if checked.get(todo_id) is not todo]
-        read_model.check_todos(new, absent)
+        read_model.check_todos(_not_among(by_id, checked), absent)
         if list(by_id) != sorted(by_id):
             raise BadState("the Todos are not in order of todo_id, each once")
         return by_id
@@ -163,6 +176,10 @@ def _by_todo_id(member: str, records: Any) -> dict[str, JsonObject]:
     if len(by_id) != len(records):
         raise BadState(f"{member} has two records for one Todo")
     return by_id
+
+
+def _not_among(records: dict[str, JsonObject], known: dict[str, JsonObject]) -> list[JsonObject]:
+    return [record for todo_id, record in records.items() if known.get(todo_id) is not record]
 
 
 def _same_fields(first: JsonObject, second: JsonObject) -> bool:

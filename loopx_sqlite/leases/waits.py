@@ -1,4 +1,4 @@
-"""`resume_when`: the two kinds of wait that keep a Todo from being worked on."""
+"""The two kinds of wait that keep a Todo from being worked on: for a Todo, and for a time."""
 
 import re
 from collections.abc import Mapping
@@ -13,15 +13,47 @@ _RFC_3339 = (
 )
 
 
-def unmet(todos: Mapping[str, JsonObject], todo_id: str, now: float) -> Obstacle | None:
-    kind, target = _split(todos[todo_id])
-    if kind not in ("todo_done", "resume_at"):
-        return None
-    if not is_well_formed(kind, target):
-        text = names.trimmed(todos[todo_id]["resume_when"])
-        reason = f"its wait {text!r:.200} is malformed"
-        return Obstacle("todo_dependency_invalid", reason, resume_condition={"resume_when": text})
-    return _for_todo(todos, todo_id, target) if kind == "todo_done" else _for_time(target, now)
+def checked(text: str) -> str:
+    """A wait as a user typed it, in the spelling that is stored."""
+    kind, rest = _split(text)
+    if kind == "resume_at" and is_well_formed(kind, rest):
+        rest = precise_stamp(times.parse(rest) or 0)  # In UTC, it may leave the range.
+    if not is_well_formed(kind, rest):
+        rule = "todo_done:TODO_ID, or resume_at: and a time such as 2030-01-01T09:00:00Z"
+        raise names.invalid("invalid_resume_when", "wait", text, rule)
+    return f"{kind}:{rest}"
+
+
+def for_todo(todo_id: str) -> str:
+    return f"todo_done:{todo_id}"
+
+
+def target(wait: str) -> str | None:
+    """The Todo that it waits for, if it is that kind of wait."""
+    kind, rest = _split(wait)
+    return rest if kind == "todo_done" and names.is_todo_id(rest) else None
+
+
+def due(wait: str) -> float | None:
+    """The time that it waits for, if it is that kind of wait."""
+    kind, rest = _split(wait)
+    return times.parse(rest) if kind == "resume_at" and is_well_formed(kind, rest) else None
+
+
+def is_over(wait: str, now: float) -> bool:
+    """Of a wait that has no `target`. LoopX's other kinds keep nobody from a lease."""
+    time = due(wait)
+    return _split(wait)[0] not in ("todo_done", "resume_at") if time is None else now >= time
+
+
+def obstacle(todos: Mapping[str, JsonObject], todo_id: str, wait: str, now: float) -> Obstacle:
+    """An unmet wait, described as LoopX describes it."""
+    if target_id := target(wait):
+        return _for_todo(todos, todo_id, target_id)
+    if (time := due(wait)) is not None:
+        return _for_time(time, now)
+    reason = f"its wait {wait!r:.200} is malformed"
+    return Obstacle("todo_dependency_invalid", reason, resume_condition={"resume_when": wait})
 
 
 def is_well_formed(kind: str, target: str) -> bool:
@@ -34,12 +66,12 @@ def is_well_formed(kind: str, target: str) -> bool:
     )
 
 
-def _split(todo: JsonObject) -> tuple[str, str]:
-    kind, _, target = names.trimmed(todo.get("resume_when")).lower().partition(":")
-    return kind, target
+def _split(wait: object) -> tuple[str, str]:
+    kind, _, rest = names.trimmed(wait).lower().partition(":")
+    return kind, rest
 
 
-def _for_todo(todos: Mapping[str, JsonObject], todo_id: str, target_id: str) -> Obstacle | None:
+def _for_todo(todos: Mapping[str, JsonObject], todo_id: str, target_id: str) -> Obstacle:
     target = todos.get(target_id)
     details: JsonObject = {"target_todo_id": target_id, "target_status": None}
     if target:
@@ -49,8 +81,6 @@ def _for_todo(todos: Mapping[str, JsonObject], todo_id: str, target_id: str) -> 
             details["target_claimed_by"] = target["claimed_by"]
     if target_id == todo_id:
         details["invalid_state"] = "dependency_self_reference"
-    elif details["target_status"] == "done":
-        return None
     elif cycle := _cycle_from(todos, todo_id):
         first = cycle.index(min(cycle))
         details["invalid_state"] = "dependency_cycle"
@@ -65,7 +95,7 @@ def _cycle_from(todos: Mapping[str, JsonObject], todo_id: str) -> list[str]:
     chain: dict[str, int] = {}
     while todo_id not in chain:
         todo = todos.get(todo_id, {})
-        kind, target = _split(todo)
+        kind, target = _split(todo.get("resume_when"))
         if kind != "todo_done" or todo.get("status") == "done":
             return []
         chain[todo_id] = len(chain)
@@ -73,11 +103,8 @@ def _cycle_from(todos: Mapping[str, JsonObject], todo_id: str) -> list[str]:
     return list(chain)[chain[todo_id] :]
 
 
-def _for_time(target: str, now: float) -> Obstacle | None:
-    due = times.parse(target) or 0.0
-    if now >= due:
-        return None
-    scheduled = precise_stamp(due)
+def _for_time(time: float, now: float) -> Obstacle:
+    scheduled = precise_stamp(time)
     details = {
         "scheduled_for": scheduled,
         "evaluated_at": precise_stamp(now),

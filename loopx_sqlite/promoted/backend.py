@@ -2,14 +2,16 @@
 
 import random
 import time
+from contextlib import suppress
 
-from loopx_sqlite import providers, responses
+from loopx_sqlite import responses
 from loopx_sqlite.contract.advice import command, restore_command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
     Busy,
     Error,
     GoalUnavailable,
+    InvalidInput,
     NoCommit,
     StoreDamaged,
     StoreUnavailable,
@@ -19,14 +21,15 @@ from loopx_sqlite.goals import fence, gitignore, selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.witness import WitnessedStore
-from loopx_sqlite.leases import acquisition
-from loopx_sqlite.leases.facts import Facts
+from loopx_sqlite.leases import acquisition, members, room
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.operation import Operation, Outcome
 from loopx_sqlite.leases.read_model import BadState
+from loopx_sqlite.leases.retention import Prune, Retention
 from loopx_sqlite.leases.state import State
 from loopx_sqlite.leases.times import Clock
 from loopx_sqlite.promoted import receipts
+from loopx_sqlite.promoted.pruned_index import IndexBehind, PrunedIndex
 from loopx_sqlite.promoted.stored_facts import StoredFacts
 from loopx_sqlite.results import Reading
 
@@ -44,6 +47,7 @@ class PromotedGoal:
         self._registry = registry
         self._clock = clock
         self._state: State | None = None
+        self._index = PrunedIndex(authority.layout)
         self._is_hidden = False
 
     def registry(self) -> Registry:
@@ -53,12 +57,13 @@ class PromotedGoal:
 
     def run(self, operation: Operation) -> Outcome:
         """Carry the operation out, or find that it was. Either way the receipt is the answer."""
-        authority = self.authority
         try:
-            with authority.lock:
-                authority.require_writable()
-                self._hide_from_git()
-                outcome = self._attempt_until_settled(operation, authority.fence_text())
+            try:
+                outcome = self._run_under_lock(operation)
+            except IndexBehind:
+                retention = Retention.of(self.read().facts.member(members.RETENTION))
+                self._index.catch_up(self.authority.store(), retention, in_a_hurry=False)
+                outcome = self._run_under_lock(operation)
             if operation.action == "acquire" and outcome.is_from_history:
                 return self._still_held(operation, outcome)
             return outcome
@@ -77,6 +82,34 @@ class PromotedGoal:
                 raise
         with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
             return self._read()
+
+    def store(self) -> Store:
+        """For reading the history. It waits for a move or a restore that is switching stores."""
+        self.authority.fence_text()
+        with suppress(GoalUnavailable):
+            return self.authority.store()
+        with self.authority.lock:
+            return self.authority.store()
+
+    def _run_under_lock(self, operation: Operation) -> Outcome:
+        with self.authority.lock:
+            self.authority.require_writable()
+            self._hide_from_git()
+            fence_text = self.authority.fence_text()
+            outcome = self._attempt_until_settled(operation, fence_text)
+            if operation.finishes_a_todo and outcome.status == "applied":
+                self._prune_if_due(fence_text)
+            return outcome
+
+    def _prune_if_due(self, fence_text: bytes) -> None:
+        """The Todo is finished whatever comes of this, and the next batch tries again."""
+        state = self._state  # As it was just before that Todo was finished.
+        with suppress(Error, BadState, OSError):
+            retention = Retention.of(state and state.projection.member(members.RETENTION))
+            keep = retention.keep_finished
+            if state and keep is not None and retention.is_due(state.closed_count() + 1):
+                prune = Prune(self._goal_id, retention.prunes + 1, keep)
+                self._attempt_until_settled(prune, fence_text)
 
     def _hide_from_git(self) -> None:
         """The store may have been made by LoopX, or by a release that did not do this."""
@@ -108,6 +141,8 @@ class PromotedGoal:
         settled = receipts.settle(store, operation, answer, head.cursor)
         if isinstance(settled, Outcome) and settled.is_from_history:
             _witness(store, settled)
+        elif isinstance(settled, Outcome) and isinstance(operation, Prune):
+            self._index.add(settled.result)
         return settled
 
     def _plan(self, store: Store, operation: Operation, head: Head, fence_text: bytes) -> Commit:
@@ -118,21 +153,26 @@ class PromotedGoal:
         for _ in range(_DECISION_ATTEMPTS):
             registry = self.registry() if needs_agents else self._registry
             agents = registry.agents(self._goal_id) if needs_agents else []
-            decision = operation.decide(self._facts(store, state, agents))
+            decision = operation.decide(self._facts(store, state, agents, is_under_lock=True))
             if not needs_agents or self.registry().text == registry.text:
                 break
         else:
             raise _changed("authority_source_changed", "the registry")
         projection, events = state.after(operation.operation_id, decision)
+        if events and operation.takes_room:
+            room.require(self._goal_id, len(projection.text), state.leases, len(decision.leases))
         if fence.read_text(self.authority.layout) != fence_text:
             raise _changed(f"canonical_{operation.action}_fence_changed", "the Goal's fence")
-        return Commit(
-            expected_revision=head.revision,
-            operation_id=operation.operation_id,
-            projection=projection,
-            events=events,
-            receipts=[operation.receipt(self._goal_id, decision.result)],
-        )
+        try:
+            return Commit(
+                expected_revision=head.revision,
+                operation_id=operation.operation_id,
+                projection=projection,
+                events=events,
+                receipts=[operation.receipt(self._goal_id, decision.result)],
+            )
+        except InvalidInput as error:
+            raise room.full(self._goal_id) if error.code == room.FULL else error from None
 
     def _still_held(self, operation: Operation, outcome: Outcome) -> Outcome:
         """An acquire that succeeds always means "held now", so a resend gets the current lease."""
@@ -179,10 +219,12 @@ class PromotedGoal:
             state = self._state = State(self._goal_id, head.projection, state)
         return state
 
-    def _facts(self, store: Store, state: State, agents: list[str]) -> Facts:
+    def _facts(
+        self, store: Store, state: State, agents: list[str], *, is_under_lock: bool = False
+    ) -> StoredFacts:
         now = (self._clock or store.now)()
         return StoredFacts(
-            state, store, agents, now, is_shared=providers.get(store.provider).is_shared
+            state, store, self._index, agents=agents, now=now, is_under_lock=is_under_lock
         )
 
     def _require_head(self, head: Head | None, action: str) -> Head:

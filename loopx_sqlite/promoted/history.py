@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Entry, Store, scan_out_of_range
 from loopx_sqlite.leases import names
@@ -47,16 +48,46 @@ def events(store: Store, todo_id: str | None, limit: int, before: int | None) ->
     return found
 
 
-def page_after(store: Store, todo_id: str | None, after: int) -> tuple[list[LeaseEvent], int]:
-    """The events of some commits past the cursor `after`, oldest first; and where those end."""
-    _check("cursor", after, 0)
-    head = store.head()
-    newest = head.cursor if head else 0
-    if after > newest:
-        raise scan_out_of_range(after, newest)
-    last = min(after + _PAGE_COMMITS, newest)
-    entries = store.log(last + 1, last - after) if last > after else []
-    return [event for entry in entries[::-1] for event in _events_for(store, entry, todo_id)], last
+def events_after(store: Store, todo_id: str | None, limit: int, after: int) -> list[LeaseEvent]:
+    """The first `limit` events past the cursor `after`, oldest first, to the end of a commit."""
+    _check("limit", limit, 1)
+    follower, found = Follower(store, todo_id, after), list[LeaseEvent]()
+    while len(found) < limit and (page := follower.next_page(store)) is not None:
+        found += page
+    return [
+        event for event in found if len(found) <= limit or event.cursor <= found[limit - 1].cursor
+    ]
+
+
+class Follower:
+    """Reads a history forwards, across moves to another store, which keep every cursor."""
+
+    def __init__(self, store: Store, todo_id: str | None, after: int | None) -> None:
+        newest = _newest(store)
+        self._todo_id = todo_id
+        self._cursor = newest if after is None else after
+        _check("cursor", self._cursor, 0)
+        if self._cursor > newest:
+            raise scan_out_of_range(self._cursor, newest)
+        self._last = [entry.operation_id for entry in store.log(self._cursor + 1, 1)]
+
+    def next_page(self, store: Store) -> list[LeaseEvent] | None:
+        """The events of the next few commits, or None if there is no new commit."""
+        last = min(self._cursor + _PAGE_COMMITS, _newest(store))
+        if last == self._cursor:
+            return None
+        # With the last one that was read, to see that this is still the same history.
+        count = max(last - self._cursor, 0) + len(self._last)
+        entries = store.log(last + 1, count)[::-1]
+        if [entry.operation_id for entry in entries[: len(self._last)]] != self._last:
+            raise Refused(
+                "goal_restored",
+                f"the Goal was restored, and its commit at cursor {self._cursor} is gone. "
+                "Read its history afresh, without --after.",
+            )
+        new = entries[len(self._last) :]
+        self._cursor, self._last = last, [new[-1].operation_id]
+        return [event for entry in new for event in _events_for(store, entry, self._todo_id)]
 
 
 def grant_cursor(store: Store, lease: Lease) -> int | None:
@@ -123,6 +154,11 @@ def _newest_first(store: Store, mentions: str, before: int | None, size: int) ->
         if len(page) < size:
             return
         before, size = page[-1].cursor, _PAGE_COMMITS
+
+
+def _newest(store: Store) -> int:
+    head = store.head()
+    return head.cursor if head else 0
 
 
 def _check(what: str, number: int, least: int) -> None:

@@ -100,7 +100,7 @@ def _unsettled(
     operation: Operation, applied: bool, receipt_status: str, cause: Exception
 ) -> OutcomeUnknown:
     # Not the cause's own words, which may say that nothing was written.
-    name = cause.code if isinstance(cause, Error) else str(cause)
+    name = cause.facts.get("obstacle", cause.code) if isinstance(cause, Error) else str(cause)
     return unknown(
         operation,
         "coordination_receipt_recovery_required",

@@ -211,7 +211,7 @@ def _saved_plan(layout: Layout, provider: str | None) -> JsonObject:
 
 def _already_promoted(layout: Layout, wanted: str | None) -> JsonObject:
     provider = selector.place(layout).provider
-    if wanted not in (None, provider):
+    if wanted and providers.for_goal(wanted).name != provider:
         raise Refused(
             "goal_already_promoted",
             f"the Goal is promoted already, and its provider is {provider}. Nothing was written. "

@@ -309,6 +309,6 @@ def test_moving_a_claim_keeps_its_continuation_note_valid():
         facts = digest(TODO | {"claimed_by": claimant})
         return f'{{"kind":"loopx-explicit-continuation","todo_facts":"{facts}"}}'
 
-    todo = judge("claim", todo=CLAIMED | {"note": note("agent-a")}).todos[0]
+    todo = judge("claim", todo=CLAIMED | {"note": note("agent-a")}).todos[0].record
     assert (todo["claimed_by"], todo["last_actor_agent_id"]) == ("agent-b", "agent-a")
     assert todo["note"] == note("agent-b")

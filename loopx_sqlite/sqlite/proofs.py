@@ -37,11 +37,6 @@ def prove_identity(tx: Transaction, goal_id: str | None, identity: str | None) -
     return found
 
 
-def prove_head(tx: Transaction) -> None:
-    require_sound(tx, tx.faults("check_head"))
-    require_sound(tx, tx.faults("verify_head"))
-
-
 def prove_no_gaps(tx: Transaction) -> None:
     faults = tx.faults("check_gaps")
     if faults and faults[0].cursor is None:

@@ -63,7 +63,8 @@ class PrunedIndex:
                 )
             for number, lines in enumerate(_from_receipts(store, first, state.prunes)):
                 if number in wrong:
-                    buckets[number] = _up_to(buckets[number], first - 1) + lines
+                    earlier = _up_to(buckets[number], first - 1) if first > 1 else b""
+                    buckets[number] = earlier + lines
             mended = [n for n in wrong if crc32(buckets[n]) == state.checksums[n] or first == 1]
             wrong = [number for number in wrong if number not in mended]
             for number in mended:

@@ -54,10 +54,16 @@ def moment_of(response):
     return time.time()
 
 
-def meets_an_unusable_live_lease(site, step):
-    """LoopX lets an acquire past a live lease whose holder is no longer eligible. We never do."""
+def meets_a_lease_that_loopx_ignores(site, step):
+    """LoopX lets an acquire past a live lease whose holder is no longer eligible, and leaves an
+    expired one as it is when its scopes are granted again. We do neither."""
     rows = site.ours("task-lease list").json["leases"] if step.action == "acquire" else []
-    return any(row["state"].startswith(("owner_", "todo_not_")) for row in rows)
+    has_scopes = any(argument.startswith("--write-scope") for argument in step.arguments)
+    return any(
+        row["state"].startswith(("owner_", "todo_not_"))
+        or (row["state"] == "expired" and has_scopes and row["lease"]["write_scopes"])
+        for row in rows
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -75,7 +81,7 @@ def test_generated_commands_get_the_same_answers_from_both(new_site, warm_loopx,
                 site.mutate(f"edit-{number}", step.mutation)
             continue
         command = (f"task-lease {step.action}", *step.arguments)
-        if meets_an_unusable_live_lease(ours, step):
+        if meets_a_lease_that_loopx_ignores(ours, step):
             continue
         expected = warm_loopx.run(*theirs.arguments(*command))
         with patch("time.time", return_value=moment_of(expected.json)):

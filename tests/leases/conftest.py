@@ -1,3 +1,3 @@
-from tests.support.goals import any_project, project
+from tests.support.goals import any_project, every_project, project
 
-__all__ = ["any_project", "project"]
+__all__ = ["any_project", "every_project", "project"]

@@ -11,7 +11,7 @@ from loopx_sqlite.contract.store import Applied, Commit
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.leases import read_model
-from tests.support import cli
+from tests.support import cli, postgres
 
 GOAL_ID = "example-goal"
 AGENTS = ("agent-a", "agent-b", "agent-c")
@@ -140,6 +140,15 @@ def project(tmp_path):
 @pytest.fixture(params=PROVIDERS)
 def any_project(request, tmp_path):
     with Project(tmp_path, request.param) as made:
+        yield made
+
+
+@pytest.fixture(params=(*PROVIDERS, "postgresql"))
+def every_project(request, tmp_path, monkeypatch):
+    """On each provider that a Goal can have, with no Todos."""
+    if request.param == "postgresql":
+        monkeypatch.setenv("LOOPX_POSTGRES_DSN", postgres.empty_server().dsn)
+    with Project(tmp_path, request.param, todos=()) as made:
         yield made
 
 

@@ -7,12 +7,13 @@ from _thread import RLock
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from errno import ENOENT
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import (
+    Error,
     Fault,
     OutcomeUnknown,
     StoreDamaged,
@@ -28,6 +29,8 @@ from loopx_sqlite.sqlite.hashing import sha256
 from loopx_sqlite.sqlite.sharing import share_side_files
 
 FORMAT_VERSION = 2
+
+_T = TypeVar("_T")
 
 # Before 3.51.3 two writers could lose data in WAL mode; the walk needs json_array_insert.
 _OLDEST_SQLITE = (3, 53, 0)
@@ -120,9 +123,10 @@ class Transaction:
         A writer killed just before its sync leaves a commit that recovery shows, but that a power
         cut could still take. Recovery needs the file to itself, so once a connection is enough.
         """
-        if not self._wal_is_synced and on_disk.wal(self.path)[1]:
+        path = self.connection.filename
+        if not self._wal_is_synced and on_disk.wal(path)[1]:
             try:
-                files.sync(f"{self.path}-wal")  # Safe to open: SQLite keeps no lock on this file.
+                files.sync(f"{path}-wal")  # Safe to open: SQLite keeps no lock on this file.
             except OSError as error:
                 raise self._outcome_unknown(error) from error
         self._wal_is_synced = True
@@ -151,6 +155,7 @@ class Database:
         admit: Callable[[Transaction], object] | None = None,
     ) -> None:
         self.path = path
+        self._real_path = path  # Past any link, which is where SQLite keeps the WAL.
         self._vfs = vfs
         self._admit = admit or require_format
         self._turn = RLock()
@@ -161,6 +166,7 @@ class Database:
         self._first_page = b""
         self._in_wal_mode = False
         self._is_writing = False
+        self._is_unused = True
         with _registering:
             _databases.add(self)
 
@@ -210,7 +216,7 @@ class Database:
                         if write and not tx.connection.in_transaction:
                             self._note_own_checkpoint()
                         tx.end()
-                    self._wal_inode = self._wal_inode or on_disk.wal(self.path)[0]
+                    self._wal_inode = self._wal_inode or on_disk.wal(self._real_path)[0]
             except StoreUnsupported:
                 self.close(checkpoint=False)
                 raise
@@ -221,6 +227,23 @@ class Database:
                 # Missing tables may mean that it is somebody else's database.
                 self.close(checkpoint=not isinstance(error, apsw.SQLError))
                 raise translate(error, self.path, write=write) from error
+
+    def first_read(self, step: Callable[[Transaction], _T]) -> _T | None:
+        """`step`'s answer if this is the first call, nobody has the store open, and it succeeds.
+
+        Making and removing the -wal and -shm files would take as long as the read itself.
+        """
+        with self._turn:
+            is_first, self._is_unused = self._is_unused and not self._is_writing, False
+            if is_first and self._vfs is None and not os.path.lexists(f"{self.path}-wal"):
+                # Whatever goes wrong, an ordinary transaction will meet again and explain.
+                with (
+                    suppress(Error, apsw.Error, OSError, UnicodeError),
+                    on_disk.read_at_rest(self.path) as connection,
+                ):
+                    configure(connection)
+                    return step(Transaction(connection, self.path))
+            return None
 
     def close(self, *, checkpoint: bool = True) -> None:
         """Without `checkpoint`, a WAL that holds commits is left as it is, and so is the file."""
@@ -241,7 +264,7 @@ class Database:
     def _leave_wal(
         self, connection: apsw.Connection, locks: in_use.InUse | None, *, checkpoint: bool
     ) -> None:
-        inode, size = on_disk.wal(self.path)
+        inode, size = on_disk.wal(self._real_path)
         is_ours = self._wal_inode in (0, inode)
         if size and not (checkpoint and is_ours):
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
@@ -272,11 +295,13 @@ class Database:
         if self._open and (self._files_are_unchanged() or self._forget_pages(self._open)):
             return self._open
         self.close()
+        self._is_unused = False
         self._stamp, self._wal_inode, self._in_wal_mode = on_disk.stamp(self.path), 0, False
         share_side_files(self.path)
         self._in_use = in_use.InUse(self.path, BUSY_SECONDS)
         try:
             self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
+            self._real_path = self._open.connection.filename
             self._first_page = on_disk.first_page(self._open.connection)
         except BaseException:
             self.close()
@@ -286,7 +311,7 @@ class Database:
     def _files_are_unchanged(self) -> bool:
         return on_disk.stamp(self.path) == self._stamp and self._wal_inode in (
             0,
-            on_disk.wal(self.path)[0],
+            on_disk.wal(self._real_path)[0],
         )
 
     def _forget_pages(self, tx: Transaction) -> bool:
@@ -298,7 +323,7 @@ class Database:
         if (
             inode != self._stamp[0]
             or size < self._stamp[2]
-            or self._wal_inode != on_disk.wal(self.path)[0]
+            or self._wal_inode != on_disk.wal(self._real_path)[0]
             or not self._wal_inode
             or on_disk.first_page(tx.connection) != self._first_page
         ):

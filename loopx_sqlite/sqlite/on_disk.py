@@ -36,25 +36,38 @@ def wal(path: str) -> tuple[int, int]:
 
 @contextmanager
 def unlocked_read(path: str, error: apsw.Error) -> Iterator[apsw.Connection]:
-    """After `error`: a bare connection that needs no -wal or -shm file, or else `error` again.
-
-    It is for a full disk or a read-only directory, while the file itself holds every commit.
-    It can take no lock, so what it reads counts only if the file has not changed meanwhile.
-    """
-    before, cause = stamp(path), obstacle(path, error)
-    if not cause or wal(path)[1]:
+    """After `error` on a full disk or in a read-only directory, `read_at_rest`. Else `error`."""
+    if not obstacle(path, error) or wal(os.path.realpath(path))[1]:
         raise error
-    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(os.path.abspath(path)))
+    with read_at_rest(path) as connection:
+        yield connection
+
+
+@contextmanager
+def read_at_rest(path: str) -> Iterator[apsw.Connection]:
+    """A bare connection that makes no -wal or -shm file, for a file that holds every commit.
+
+    It takes no lock, so it raises `Busy` if a WAL or journal is in use, or the file changes.
+    """
+    path = os.path.realpath(path)  # SQLite keeps its other files beside this one, not a link.
+    before = stamp(path)
+    if wal(path)[1] or os.path.lexists(f"{path}-journal"):
+        raise _in_use(path)
+    escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
     flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
     with in_use.mutex:
-        connection = apsw.Connection(f"file:{escaped}?immutable=1", flags)
+        connection = apsw.Connection(f"file://{escaped}?immutable=1", flags)
     try:
         with closing(connection):
             yield connection
     finally:
         if stamp(path) != before:
-            raise Busy(
-                "provider_read_unavailable",
-                f"{path} changed while it was read, which was without a lock because {cause}. "
-                "Nothing was written. Try again.",
-            )
+            raise _in_use(path)
+
+
+def _in_use(path: str) -> Busy:
+    return Busy(
+        "provider_read_unavailable",
+        f"{path} changed while it was read without a lock, which a full disk or a read-only "
+        "directory does not allow. Nothing was written. Try again.",
+    )

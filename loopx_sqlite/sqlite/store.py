@@ -86,7 +86,8 @@ class SqliteStore:
         return identity
 
     def head(self) -> Head | None:
-        return self._read(self._proved.prove, None)
+        prove = self._proved.prove
+        return self._database.first_read(prove) or self._read(prove, None)
 
     def commit(self, request: Commit) -> Applied | Conflict:
         basis = _basis_cursor(request.expected_revision)

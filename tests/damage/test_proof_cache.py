@@ -88,6 +88,38 @@ def test_commits_by_a_writer_without_the_cache_are_proved(specimen):
     assert walks(lambda: specimen.renew(goal)) == [(NEWEST, NEWEST + 1), (NEWEST + 1, NEWEST + 2)]
 
 
+@pytest.fixture
+def two_goals(tmp_path):
+    """On a state that is large enough to be edited rather than parsed again."""
+    with Project(tmp_path) as project, project.open() as other:
+        project.goal.add_todo("Long " * 100, todo_id="todo_long")
+        yield project, other
+
+
+def test_another_writers_commit_leaves_the_parsed_todos_in_place(two_goals):
+    project, other = two_goals
+    todos = other.authority.store().head().projection.member("todos")
+
+    project.acquire()
+    head = other.authority.store().head()
+
+    assert head == project.head()
+    assert any(ours is theirs for ours in todos for theirs in head.projection.member("todos"))
+
+
+@pytest.mark.parametrize("delta", ["[", "7", '{"operations":[{}]}', '{"operations":[]}'])
+def test_a_damaged_delta_of_another_writers_does_not_reach_the_head(two_goals, delta):
+    project, other = two_goals
+    other.inspect("todo_work")
+    acquired = project.acquire()
+
+    testing.set_cell(project.store_path, "commits", "delta", delta, acquired.cursor)
+
+    assert other.inspect("todo_work").lease == acquired.lease
+    with pytest.raises(StoreDamaged, match=f"cursor {acquired.cursor}"):
+        other.add_todo("More")
+
+
 def test_a_replay_a_receipt_and_a_scan_prove_afresh(specimen):
     goal = specimen.open(warm=True)
     for name, (call, _) in specimen.calls(LIVE).items():

@@ -61,7 +61,7 @@ def test_a_damage_touches_nothing_else_and_leaves_the_schema_as_it_was(path, nam
 
 def test_a_copy_holds_the_wal_and_the_damage(path, tmp_path):
     with closing(testing.open_store(path)) as store:
-        store.head()
+        store.identity()
         testing.set_cell(path, "commits", "events", None, 2)
         assert Path(f"{path}-wal").stat().st_size
 

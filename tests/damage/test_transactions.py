@@ -139,7 +139,7 @@ def test_another_thread_neither_joins_nor_ends_the_write_transaction(specimen):
 
 def test_a_wal_that_is_deleted_while_deciding_loses_no_commit(specimen):
     with closing(testing.open_store(specimen.path)) as store:
-        store.head()
+        store.identity()
         with store.writing():
             head = store.head()
             os.unlink(f"{specimen.path}-wal")
@@ -214,6 +214,22 @@ def test_a_read_keeps_its_snapshot_while_another_connection_commits(specimen, na
     with closing(testing.open_store(specimen.path)) as reader:
         assert getattr(reader, name)() == truth
     assert written[1].status == "applied"
+
+
+def test_a_first_load_makes_no_file_and_starts_again_if_a_writer_comes(specimen, monkeypatch):
+    rows, seen = Transaction.rows, []
+
+    def commit_midway(tx, query, /, **parameters):
+        if query == "check_head" and not seen:
+            seen.append(os.path.exists(f"{specimen.path}-shm"))
+            with specimen.open() as writer:
+                specimen.renew(writer)
+        return rows(tx, query, **parameters)
+
+    monkeypatch.setattr(Transaction, "rows", commit_midway)
+    with closing(testing.open_store(specimen.path)) as reader:
+        assert reader.head().cursor == specimen.newest + 1
+    assert seen == [False]
 
 
 def test_a_replay_holds_the_write_lock_while_it_proves_its_window(specimen, monkeypatch):

@@ -75,7 +75,7 @@ def test_closing_a_store_leaves_another_connection_its_write_lock(tmp_path):
     path = testing.build(tmp_path / "store.sqlite", 3)
     with closing(apsw.Connection(path)) as other:
         with closing(testing.open_store(path)) as store:
-            store.head()
+            store.identity()
             other.execute("BEGIN IMMEDIATE")
 
         assert subprocess.run([sys.executable, "-c", IS_LOCKED, path], check=False).returncode == 7
@@ -105,6 +105,16 @@ def test_a_shm_that_a_crash_left_out_of_date_hides_no_commit(tmp_path):
 
     with closing(testing.open_store(crashed)) as store:
         assert store.head().revision == last.revision
+
+
+def test_a_store_behind_a_symbolic_link_is_read_whole_and_left_without_a_wal(tmp_path):
+    path, link = testing.build(tmp_path / "store.sqlite", 3), tmp_path / "link.sqlite"
+    link.symlink_to(path)
+    with closing(testing.open_store(link)) as writer, closing(testing.open_store(link)) as reader:
+        applied = commit(writer, "new")
+        assert reader.head().revision == applied.revision
+
+    assert sorted(os.listdir(tmp_path)) == ["link.sqlite", "store.sqlite"]
 
 
 def open_files(directory):

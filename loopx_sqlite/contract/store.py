@@ -32,7 +32,9 @@ class Commit:
         projection: Projection | JsonObject,
         events: Sequence[JsonObject] = (),
         receipts: Sequence[JsonObject] = (),
+        any_size: bool = False,
     ) -> None:
+        """`any_size` is for what a store holds already, and for the commit that ends a restore."""
         if expected_revision is not None and not is_identifier(expected_revision):
             raise invalid_commit("expected_provider_revision must be null or a revision")
         if not is_identifier(operation_id):
@@ -54,7 +56,7 @@ class Commit:
         except InvalidJson as error:
             raise invalid_commit(error.message) from None
         size = sum(map(len, (self.projection.text, self.events, self.receipts, operation_id)))
-        if size > MAX_COMMIT_BYTES:
+        if size > MAX_COMMIT_BYTES and not any_size:
             raise commit_too_large()
 
 
@@ -98,6 +100,7 @@ class Entry(NamedTuple):
             projection=projection,
             events=self.events,
             receipts=self.receipts,
+            any_size=True,
         )
 
 

@@ -1,10 +1,13 @@
 """Everything that can be checked of a store: its whole history or one window, and its witness."""
 
+from contextlib import closing
+
+from loopx_sqlite.client import Client
 from loopx_sqlite.contract.deltas import checkpoint_of
-from loopx_sqlite.contract.errors import InvalidInput, StoreDamaged
+from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged
 from loopx_sqlite.contract.store import Progress
 from loopx_sqlite.contract.verdict import Expectation, Verdict
-from loopx_sqlite.dba.target import Target
+from loopx_sqlite.dba.target import Target, goal_target
 from loopx_sqlite.goals import fence, selector, witness
 
 
@@ -57,3 +60,10 @@ def verify_window(target: Target, cursor: int | None, operation_id: str | None) 
         return whole._replace(faults=faults, first=first, last=cursor)
     verdict = expected.verdict([(f, "restore") for f in expected.unmet(store, newest)], cursor)
     return verdict._replace(first=checkpoint_of(cursor))
+
+
+def faults_of(goal: Client) -> list[Fault]:
+    """Those that `db verify` lists for the Goal."""
+    target = goal_target(goal)
+    with closing(target.store):
+        return [fault for fault, _ in verify(target).faults]

@@ -37,12 +37,13 @@ _PAUSE_SECONDS = 0.001
 
 
 class _SharedFile:
-    """This process's one descriptor for a file. `users` counts who relies on its lock."""
+    """This process's one descriptor for a file. It is unlocked when its last user leaves."""
 
     def __init__(self, descriptor: int, database: str) -> None:
         self.descriptor = descriptor
         self.database = database
-        self.users = 0
+        self.users = 1
+        self.is_locked = False
 
     def try_lock(self, kind: int, byte_range: tuple[int, int]) -> bool:
         request = _FLOCK.pack(kind, os.SEEK_SET, *byte_range, 0)
@@ -51,6 +52,7 @@ class _SharedFile:
                 fcntl.fcntl(self.descriptor, fcntl.F_OFD_SETLK, request)
         except (BlockingIOError, PermissionError):
             return False
+        self.is_locked = kind != fcntl.F_UNLCK
         return True
 
     def leave(self) -> None:
@@ -109,22 +111,18 @@ class InUse:
     def _try_to_take(self) -> bool:
         with mutex:
             if self._database is None:
-                database = _open(self._path, self._path)
-                header = os.pread(database.descriptor, _WAL_FLAG_OFFSET + 1, 0)
-                if not (header.startswith(_MAGIC) and header[_WAL_FLAG_OFFSET:] == b"\x02"):
-                    return True  # Outside WAL mode, this lock would keep every writer out.
-                if not database.try_lock(fcntl.F_RDLCK, _OUR_BYTE):
-                    return False
-                database.users += 1
-                self._database = database
-            shm = _open(f"{self._path}-shm", self._path, os.O_CREAT | os.O_NOFOLLOW)
-            if not shm.users and shm.try_lock(fcntl.F_WRLCK, _SHM_BYTE):
-                _invalidate(shm)
-            if not shm.try_lock(fcntl.F_RDLCK, _SHM_BYTE):
+                self._database = _join(self._path, self._path)
+            header = os.pread(self._database.descriptor, _WAL_FLAG_OFFSET + 1, 0)
+            if not (header.startswith(_MAGIC) and header[_WAL_FLAG_OFFSET:] == b"\x02"):
+                self.release()  # Outside WAL mode, the lock would keep every writer out.
+                return True
+            if not self._database.try_lock(fcntl.F_RDLCK, _OUR_BYTE):
                 return False
-            shm.users += 1
-            self._shm = shm
-            return True
+            if self._shm is None:
+                self._shm = _join(f"{self._path}-shm", self._path, os.O_CREAT | os.O_NOFOLLOW)
+            if not self._shm.is_locked and self._shm.try_lock(fcntl.F_WRLCK, _SHM_BYTE):
+                _invalidate(self._shm)
+            return self._shm.try_lock(fcntl.F_RDLCK, _SHM_BYTE)
 
     def _remove_empty_wal(self, database: _SharedFile) -> None:
         """The last connection's duty. While any other is open, the write lock is refused."""
@@ -140,22 +138,22 @@ class InUse:
 
 def _invalidate(shm: _SharedFile) -> None:
     """The first connection's duty: have SQLite rebuild, from the WAL, a -shm that a crash left."""
-    try:
-        if os.fstat(shm.descriptor).st_size:
-            os.pwrite(shm.descriptor, bytes(_SHM_HEADER_BYTES), 0)
-    except OSError:
-        shm.try_lock(fcntl.F_UNLCK, _SHM_BYTE)
-        raise
+    if os.fstat(shm.descriptor).st_size:
+        os.pwrite(shm.descriptor, bytes(_SHM_HEADER_BYTES), 0)
 
 
-def _open(path: str, database: str, flags: int = 0) -> _SharedFile:
+def _join(path: str, database: str, flags: int = 0) -> _SharedFile:
+    """Become a user of this process's descriptor for the file."""
     with suppress(FileNotFoundError, KeyError):
         status = os.stat(path)
-        return _files[status.st_dev, status.st_ino]
+        file = _files[status.st_dev, status.st_ino]
+        file.users += 1
+        return file
     # SQLite gives an empty -shm the database's exact mode and owner when it opens it.
     descriptor = os.open(path, os.O_RDWR | flags, os.stat(database).st_mode & 0o777)
     status = os.fstat(descriptor)
-    return _files.setdefault((status.st_dev, status.st_ino), _SharedFile(descriptor, database))
+    file = _files[status.st_dev, status.st_ino] = _SharedFile(descriptor, database)
+    return file
 
 
 def _close_unused() -> None:

@@ -5,12 +5,21 @@ whether they are the ones that were proved, by this process or by the last that 
 """
 
 from hashlib import sha256
+from typing import NamedTuple
 
 from loopx_sqlite.contract.deltas import checkpoint_of
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Head
 from loopx_sqlite.sqlite import proof_cache, proofs
 from loopx_sqlite.sqlite.connection import Transaction
+
+
+class _Rows(NamedTuple):
+    """Some commits and the checkpoint at their start, if any, as read_window.sql spells them."""
+
+    checkpoint: bytes | None = None
+    checkpoint_digest: bytes | None = None
+    commits: bytes = b""
 
 
 class LiveWindow:
@@ -21,48 +30,35 @@ class LiveWindow:
     def forget(self) -> None:
         self._end = 0  # The last commit that is proved,
         self._state = EMPTY  # and its state.
-        self._checkpoint: bytes | None = None  # These three are as read_window.sql returns them.
-        self._commits = b""
-        self._newest_commit = b""
-        self._hasher = sha256()  # Of `_commits`.
+        self._rows = _Rows()
+        self._hasher = sha256()  # Of `_rows.commits`, which mostly just grows.
+        self._appended = _Rows()
 
     def prove(self, tx: Transaction, head: Head) -> None:
         if self._end == head.cursor and self._is_unchanged(tx):
             return
         start = checkpoint_of(head.cursor)
         digest = proof_cache.read(self._cache_path, head.cursor) if self._cache_path else None
-        is_proved, checkpoint, commits = tx.first(
-            "read_window",
-            start=start,
-            cursor=head.cursor,
-            checkpoint=self._checkpoint,
-            commits=None,
-            digest=digest,
-        )
+        is_proved, rows = _read(tx, start, head.cursor, self._rows._replace(commits=b""), digest)
         if not is_proved:
             if start <= self._end < head.cursor and self._is_unchanged(tx):
                 proofs.prove_since(tx, self._end, self._state, head.cursor)
             else:
                 proofs.prove_window(tx, head.cursor)
-        self._checkpoint = checkpoint or self._checkpoint
-        if not commits.startswith(self._commits):
-            self._commits, self._hasher = b"", sha256()
-        self._hasher.update(memoryview(commits)[len(self._commits) :])
-        self._end, self._state, self._commits = head.cursor, head.projection, commits
+        self._remember(head.cursor, head.projection, rows)
 
     def prove_appended(
         self, tx: Transaction, cursor: int, before: Projection, after: Projection
     ) -> None:
         """Prove the commit that `tx` has put at `cursor`. Call `prove` before appending it."""
         proofs.prove_since(tx, cursor - 1, before, cursor)
+        _, self._appended = _read(tx, cursor, cursor, _Rows())
         if cursor == checkpoint_of(cursor):
             proofs.require_sound(tx, tx.faults("verify_checkpoint", start=cursor))
-            self.forget()
-            self._checkpoint = after.text
-        _, _, self._newest_commit = self._read_one(tx, cursor, None)
-        self._end, self._state = cursor, after
-        self._commits += self._newest_commit
-        self._hasher.update(self._newest_commit)
+            rows = self._appended
+        else:
+            rows = self._rows._replace(commits=self._rows.commits + self._appended.commits)
+        self._remember(cursor, after, rows)
 
     def share(self) -> None:
         """Tell the next process what has been proved."""
@@ -71,29 +67,33 @@ class LiveWindow:
 
     def still_holds_appended(self, tx: Transaction) -> bool:
         """Whether the commit that was appended last reads back as it was proved."""
-        return bool(self._read_one(tx, self._end, self._newest_commit)[0])
+        return _read(tx, self._end, self._end, self._appended)[0]
 
     def _is_unchanged(self, tx: Transaction) -> bool:
-        row = tx.first(
-            "read_window",
-            start=checkpoint_of(self._end),
-            cursor=self._end,
-            checkpoint=self._checkpoint,
-            commits=self._commits,
-            digest=None,
-        )
-        return bool(row[0])
+        return _read(tx, checkpoint_of(self._end), self._end, self._rows)[0]
 
-    def _read_one(
-        self, tx: Transaction, cursor: int, proved: bytes | None
-    ) -> tuple[int, bytes | None, bytes]:
-        checkpoint = self._checkpoint if cursor == checkpoint_of(cursor) else None
-        row: tuple[int, bytes | None, bytes] = tx.first(
-            "read_window",
-            start=cursor,
-            cursor=cursor,
-            checkpoint=checkpoint,
-            commits=proved,
-            digest=None,
-        )
-        return row
+    def _remember(self, end: int, state: Projection, rows: _Rows) -> None:
+        hashed = self._rows.commits
+        if rows.commits.startswith(hashed):
+            hasher = self._hasher.copy()
+            hasher.update(memoryview(rows.commits)[len(hashed) :])
+        else:
+            hasher = sha256(rows.commits)
+        self._end, self._state, self._rows, self._hasher = end, state, rows, hasher
+
+
+def _read(
+    tx: Transaction, start: int, cursor: int, proved: _Rows, digest: str | None = None
+) -> tuple[bool, _Rows]:
+    """Whether the stored rows are `proved` or have this `digest`; and those rows."""
+    is_proved, checkpoint, checkpoint_digest, commits = tx.first(
+        "read_window",
+        start=start,
+        cursor=cursor,
+        checkpoint=proved.checkpoint,
+        checkpoint_digest=proved.checkpoint_digest,
+        commits=proved.commits or None,
+        digest=digest,
+    )
+    rows = _Rows(checkpoint or proved.checkpoint, checkpoint_digest, commits or proved.commits)
+    return bool(is_proved), rows

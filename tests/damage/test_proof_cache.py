@@ -149,6 +149,21 @@ def test_another_goals_cache_vouches_for_nothing(specimen, tmp_path):
     assert walks(lambda: specimen.renew(specimen.open()))[0] == (65, NEWEST)
 
 
+@pytest.mark.parametrize("text", ["of the window before", "altered"])
+def test_the_cache_does_not_vouch_for_a_checkpoints_text(specimen, text):
+    behind, writer = specimen.open(warm=True), specimen.open()
+    for turn in range(61):
+        specimen.renew(writer, specimen.version + turn)
+    stored = dict(row[::2] for row in testing.snapshot(specimen.path)["checkpoints.projection"])
+    wrong = stored[129].replace(b"agent-a", b"agent-b") if text == "altered" else stored[65]
+
+    testing.set_cell(specimen.path, "checkpoints", "projection", wrong.decode(), 129)
+
+    for goal in (behind, writer, specimen.open()):
+        with pytest.raises(StoreDamaged, match="checkpoint_digest_mismatch at cursor 129"):
+            specimen.renew(goal, specimen.version + 61)
+
+
 @pytest.mark.parametrize("column", ["delta", "events", "receipts"])
 def test_damage_to_a_cell_too_large_to_keep_is_seen(specimen, column):
     goal, large = specimen.open(), [{"text": "x" * 300_000}]

@@ -2,15 +2,16 @@
 -- Returns one row. Unless `is_proved` is true, run the window's proof. Needs sha256(part, ...).
 -- The proof reads nothing but these bytes, so the same bytes would pass it again. They are known
 -- either whole, to a process that proved them, or by their digest, from one that did.
---   :start       the first commit. If it has a checkpoint, that is read too
---   :cursor      the last commit
---   :checkpoint  NULL; or the proved checkpoint's projection, which is then not returned again
---   :commits     NULL; or the `commits` that were proved, which are then not returned again
---   :digest      NULL; or the SHA-256 of `commits` that were proved
+--   :start              the first commit. If it has a checkpoint, that is read too
+--   :cursor             the last commit
+--   :checkpoint         NULL; or the `checkpoint` that was proved, which is not returned again
+--   :checkpoint_digest  NULL; or the `checkpoint_digest` that came with it
+--   :commits            NULL; or the `commits` that were proved, which are not returned again
+--   :digest             NULL; or the SHA-256 of `commits` that were proved
 WITH lines AS (
     SELECT concat_ws(char(10),
         cursor, operation_id, commit_digest, state_digest, parent_state_digest,
-        -- A large cell is stood for by its digest, so that 64 of them fit in memory.
+        -- A large cell is replaced by its digest, so that 64 of them fit in memory.
         iif(octet_length(delta) > 262144, sha256(CAST(delta AS BLOB)), delta),
         iif(octet_length(events) > 262144, sha256(CAST(events AS BLOB)), events),
         iif(octet_length(receipts) > 262144, sha256(CAST(receipts AS BLOB)), receipts),
@@ -23,11 +24,12 @@ WITH lines AS (
 stored AS (
     SELECT
         CAST(projection AS BLOB) AS checkpoint,
-        projection_digest,
+        CAST(projection_digest AS BLOB) AS checkpoint_digest,
         CAST(concat(
             -- What a window has besides its commits. The identity is in every commit's digest.
             iif(checkpoints.cursor IS NOT NULL, concat_ws(char(10),
-                store_identity, projection_digest, typeof(projection), typeof(projection_digest), '')),
+                store_identity, typeof(projection), typeof(projection_digest), projection_digest, ''
+            )),
             (SELECT group_concat(line, '') FROM lines)
         ) AS BLOB) AS commits
     FROM metadata LEFT JOIN checkpoints ON checkpoints.cursor = CAST(:start AS INTEGER)
@@ -37,8 +39,12 @@ SELECT
     CASE
         WHEN commits IS :commits AND checkpoint IS :checkpoint THEN 1
         WHEN nullif(:digest, '') IS NULL THEN 0
-        ELSE sha256(commits) IS :digest AND sha256(checkpoint) IS projection_digest
+        WHEN sha256(commits) IS NOT :digest THEN 0
+        -- `commits` holds the checkpoint's digest, but not its text.
+        WHEN checkpoint IS :checkpoint AND checkpoint_digest IS :checkpoint_digest THEN 1
+        ELSE CAST(sha256(checkpoint) AS BLOB) IS checkpoint_digest
     END AS is_proved,
     nullif(checkpoint, :checkpoint) AS checkpoint,
+    checkpoint_digest,
     nullif(commits, :commits) AS commits
 FROM stored;

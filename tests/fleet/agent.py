@@ -21,15 +21,18 @@ GOAL_ID = "fleet-goal"
 REPOSITORY = "git:git.invalid/fleet"
 SCOPES = ["src/", "src/a.py", "src/b.py", "src/*.py", "docs/", "docs/a.md", "**/*.md"]
 OPEN_TODOS = 12
-RELAY = "todo_relay"  # Only commands want it, so that one often starts as another ends.
+# Agents run their commands on a Todo of this priority, so that one often starts as another ends.
+RELAY = "P4"
+COMMAND_FAILED = 9
 
 # Notes that it is running, as does a child that leaves its session and never ends by itself.
 COMMAND = r"""
 tick='printf "\n{\"event\":\"tick\",\"run\":\"%s\",\"todo\":\"%s\",\"epoch\":%s}" \
     "$LOOPX_LEASE_KEY" "$LOOPX_TODO_ID" "$LOOPX_LEASE_EPOCH" >> "$JOURNAL"'
 eval "$tick"
-setsid sh -c "trap '' HUP; while :; do $tick; sleep 0.1; done" > /dev/null 2>&1 &
+setsid sh -c "while :; do $tick; sleep 0.1; done" > /dev/null 2>&1 &
 sleep "$0"
+exit "$1"
 """
 
 
@@ -73,6 +76,23 @@ class Agent:
             terms = {"write_scopes": scopes, "write_worktree": worktree, "ttl_seconds": self.ttl()}
             self.call("acquire", todo_id, **holder, **terms)
 
+    def acquire_next(self):
+        holder = {"owner": self.name, "idempotency_key": self.new_name("key")}
+        self.call("acquire_next", **holder, ttl_seconds=self.ttl())
+        if self.leases and "relay" in self.leases[-1].todo_id:  # Leave it to `run`.
+            self.use_lease("release", self.leases[-1])
+
+    def fail(self):
+        self.use_lease("fail_todo", reason="It broke")
+
+    def reopen(self):
+        if blocked := self.goal.list_todos(status="blocked"):
+            todo_id = self.random.choice(blocked).todo_id
+            self.call("reopen_todo", todo_id, idempotency_key=self.new_name("key"))
+
+    def configure(self):
+        self.goal.configure(keep_finished=self.random.choice([0, 2, 6]))
+
     def renew(self):
         self.use_lease("renew", ttl_seconds=self.ttl())
 
@@ -100,16 +120,24 @@ class Agent:
             self.send(self.random.choice(self.sent[-self.random.choice([3, 30, 3000]) :]))
 
     def run(self):
-        if not (todo_id := self.random.choice([RELAY, RELAY, None]) or self.choose_todo()):
-            return
-        key, scopes = self.new_name("run"), [] if todo_id == RELAY else self.choose_scopes()
-        options = ["--goal-id", GOAL_ID, "--todo-id", todo_id, "--owner", self.name]
+        relays = [todo for todo in self.goal.list_todos(status="open") if todo.priority == RELAY]
+        if not relays:
+            self.call("add_todo", "Run", todo_id=self.new_name("todo_relay"), priority=RELAY)
+        elif self.random.random() < 0.7:
+            self.run_command("--todo-id", relays[0].todo_id)
+        elif todo_id := self.choose_todo():
+            scopes = [f"--write-scope={scope}" for scope in self.choose_scopes()]
+            self.run_command("--todo-id", todo_id, *scopes)
+
+    def run_command(self, *choice):
+        key = self.new_name("run")
+        options = ["--goal-id", GOAL_ID, *choice, "--owner", self.name]
         options += ["--idempotency-key", key, "--ttl-seconds", "3", "--wait", "1"]
-        options += [f"--write-scope={scope}" for scope in scopes]
         seconds = self.random.choice(["0.1", "0.3", "1.5"])
+        status = self.random.choice([0, 0, COMMAND_FAILED])
         command = ["env", "-u", "LD_PRELOAD", f"JOURNAL={self.journal_path}"]
-        command += ["sh", "-c", COMMAND, seconds]
-        self.note("run", run=key, scopes=scopes)
+        command += ["sh", "-c", COMMAND, seconds, str(status)]
+        self.note("run", run=key, completes="--complete" in choice)
         done = subprocess.run(
             [sys.executable, "-m", __spec__.name, "task-lease", "run", *options, "--", *command],
             capture_output=True,
@@ -117,18 +145,24 @@ class Agent:
         )
         self.note("ran", run=key, status=done.returncode, stderr=done.stderr)
 
-    def use_lease(self, method, **options):
+    def use_lease(self, method, lease=None, **options):
         if self.leases:
-            lease = self.random.choice(self.leases)
+            lease = lease or self.random.choice(self.leases)
             proof = {"idempotency_key": lease.idempotency_key, "expected_version": lease.version}
             self.call(method, lease.todo_id, owner=self.name, **proof, **options)
 
     def choose_todo(self):
-        """An open Todo. If there are too few, adds one instead."""
-        found = [todo["todo_id"] for todo in self.goal.todos() if todo["status"] == "open"]
-        if len(found) > OPEN_TODOS:
-            return self.random.choice([todo_id for todo_id in found if todo_id != RELAY])
-        self.call("add_todo", "Work", todo_id=self.new_name("todo"))
+        """An open Todo. If there are too few, adds some instead."""
+        found = [t.todo_id for t in self.goal.list_todos(status="open") if t.priority != RELAY]
+        if len(found) >= OPEN_TODOS:
+            return self.random.choice(found)
+        first, second = self.new_name("todo"), self.new_name("todo")
+        terms = {"task_repository": REPOSITORY, "write_scopes": self.choose_scopes()}
+        if self.random.random() < 0.5:
+            self.call("add_todo", "Work", todo_id=first, **terms)
+        else:
+            lines = [{"todo_id": first, **terms}, {"todo_id": second, "after": [first]}]
+            self.call("import_todos", [line | {"text": "Work"} for line in lines])
         return None
 
     def choose_scopes(self):
@@ -159,7 +193,7 @@ class Agent:
             "receipt": answer.get("original_receipt"),
         }
         self.note("told", request=request, status=result.status, cursor=result.cursor, **proof)
-        if result.status == "applied" and (lease := result.lease):
+        if result.status == "applied" and (lease := getattr(result, "lease", None)):
             self.leases = [kept for kept in self.leases[-4:] if kept.todo_id != lease.todo_id]
             if method != "revoke" and lease.status == "active":
                 self.leases.append(lease)

@@ -8,13 +8,16 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from fnmatch import fnmatch
 from itertools import combinations
+from math import inf
 from typing import NamedTuple
+
+from tests.fleet.agent import COMMAND_FAILED
 
 TREE = ["src/a.py", "src/b.py", "docs/a.md"]
 # Besides refusals: a request may meet an edit of the registry, or a move that was killed.
 EXPECTED_ERRORS = {"authority_source_changed", "authority_replacement_unfinished"}
 # Of `run`: the command ended, the lease was not obtained or was lost, or the disturber killed it.
-EXPECTED_EXITS = {0, 75, -9}
+EXPECTED_EXITS = {0, COMMAND_FAILED, 75, -9}
 
 
 class Violation(NamedTuple):
@@ -27,13 +30,14 @@ class Commit(NamedTuple):
     operation_id: str
     receipts: list
     leases: dict
-    done: set
+    statuses: dict
+    """Of the Todos in the state, by id."""
 
     @classmethod
     def of(cls, entry, state):
         leases = {lease["todo_id"]: lease for lease in state["leases"]}
-        done = {todo["todo_id"] for todo in state["todos"] if todo["status"] == "done"}
-        return cls(entry.cursor, entry.operation_id, entry.receipts, leases, done)
+        statuses = {todo["todo_id"]: todo["status"] for todo in state["todos"]}
+        return cls(entry.cursor, entry.operation_id, entry.receipts, leases, statuses)
 
 
 class Record(NamedTuple):
@@ -62,10 +66,9 @@ def acknowledged_writes_are_there_once(record):
     for told in record.acknowledgements():
         answers[told["request"]].append(told)
         commit = commits.get(told["cursor"])
-        if not commit or (commit.operation_id, commit.receipts) != (
-            told["operation_id"],
-            [told["receipt"]],
-        ):
+        is_there = commit and commit.operation_id == told["operation_id"]
+        # An import's answer leaves its receipt out.
+        if not is_there or told["receipt"] not in (None, *commit.receipts):
             yield Violation("lost write", f"{told}, but the history has {commit and commit[:3]}")
     for all_told in answers.values():
         applied = [told for told in all_told if told["status"] == "applied"]
@@ -143,27 +146,67 @@ def a_scope_has_one_holder(record):
                 overtaken.add(_name(other))
 
 
+def todos_are_neither_lost_nor_done_twice(record):
+    """Only a finished Todo leaves the state, and however it is added again it stays finished."""
+    last, finished = {}, set()
+    for commit in record.history:
+        for todo_id in last.keys() - commit.statuses.keys() - finished:
+            yield Violation("lost Todo", f"{todo_id} left at cursor {commit.cursor}")
+        for todo_id in finished & commit.statuses.keys():
+            if todo_id not in last or commit.statuses[todo_id] != "done":
+                yield Violation("Todo came back", f"{todo_id} at cursor {commit.cursor}")
+        last = commit.statuses
+        finished |= {todo_id for todo_id, status in last.items() if status == "done"}
+    ran_on = {tick["run"]: tick["todo"] for tick in record.events("tick")}
+    completing = {note["run"] for note in record.events("run") if note["completes"]}
+    for ran in record.events("ran"):
+        if (
+            ran["status"] == 0
+            and ran["run"] in completing
+            and ran_on.get(ran["run"]) not in finished
+        ):
+            yield Violation("lost write", f"{ran} did not complete its Todo")
+
+
+def a_key_takes_one_todo_and_only_after_its_dependencies(record):
+    after = {}
+    for note in record.events("sent"):
+        method, arguments, _ = json.loads(note["request"])
+        if method == "import_todos":
+            after |= {line["todo_id"]: line.get("after", []) for line in arguments[0]}
+    done_at, taken = {}, {}
+    for commit in reversed(record.history):
+        done_at |= {key: commit.cursor for key, value in commit.statuses.items() if value == "done"}
+    for commit, _, lease in _lease_changes(record.history):
+        if not _is_use(commit, lease):
+            continue
+        if taken.setdefault(lease["idempotency_key"], _name(lease)) != _name(lease):
+            yield Violation("applied twice", f"at cursor {commit.cursor}, {lease}")
+        if any(done_at.get(each, inf) > commit.cursor for each in after.get(lease["todo_id"], ())):
+            yield Violation("taken too early", f"at cursor {commit.cursor}, {lease}")
+
+
 def commands_do_not_overlap(record):
     ticks = defaultdict(list)
     for tick in record.events("tick"):
         ticks[tick["run"]].append(tick)
     runs = {note["run"]: note for note in record.events("run")}
-    granted_at = {}
+    grants = {}
     for commit, _, lease in _lease_changes(record.history):
-        granted_at.setdefault((lease["idempotency_key"], *_name(lease)), commit.cursor)
+        grants.setdefault((lease["idempotency_key"], *_name(lease)), (commit.cursor, lease))
     commands = []
     for key, (first, *_) in ticks.items():
-        if cursor := granted_at.get((key, first["todo"], first["epoch"])):
-            commands.append((cursor, first, ticks[key][-1], runs[key]))
+        if grant := grants.get((key, first["todo"], first["epoch"])):
+            commands.append((*grant, first, ticks[key][-1]))
         else:
             yield Violation("lost write", f"{first} ran under a lease that the history lacks")
     commands.sort(key=lambda command: command[0])
-    for (_, earlier, last, earlier_run), (_, later, _, later_run) in combinations(commands, 2):
+    for (_, lease, earlier, last), (_, next_lease, later, _) in combinations(commands, 2):
         same_todo = earlier["todo"] == later["todo"]
-        is_rival = same_todo or _share_a_path(earlier_run["scopes"], later_run["scopes"])
+        is_rival = same_todo or _clash(lease, next_lease)
         if not is_rival or last["line"] < later["line"]:
             continue
-        if not _is_excused(record, earlier_run, later["line"]):
+        if not _is_excused(record, runs[earlier["run"]], later["line"]):
             yield Violation("commands overlapped", f"{later} came before {last}")
         if same_todo and later["epoch"] <= earlier["epoch"]:
             yield Violation("epoch fell", f"{later} overlapped {last}")
@@ -187,6 +230,8 @@ CHECKS = [
     backups_hold_all_that_was_acknowledged,
     a_todo_has_one_holder_and_its_epochs_only_rise,
     a_scope_has_one_holder,
+    todos_are_neither_lost_nor_done_twice,
+    a_key_takes_one_todo_and_only_after_its_dependencies,
     commands_do_not_overlap,
     nothing_failed_unexpectedly,
 ]
@@ -211,7 +256,7 @@ def _is_use(commit, lease):
     """Whether the commit grants, renews or transfers the lease, or completes its Todo."""
     if lease["status"] == "active":
         return "revocation" not in lease
-    return lease["todo_id"] in commit.done
+    return commit.statuses.get(lease["todo_id"]) == "done"
 
 
 def _is_live(lease, stamp):

@@ -10,22 +10,22 @@ from contextlib import suppress
 
 from loopx_sqlite import Goal
 from loopx_sqlite.goals import registry_edit
-from tests.fleet.agent import GOAL_ID
+from tests.fleet.agent import GOAL_ID, OPEN_TODOS
 from tests.fleet.fleet import SANDBOXES
 from tests.support.cli import EXECUTABLE
 
 PROVIDERS = ("sqlite", "file", "postgresql")
 TO_PROCESSES = ("kill_container", "kill_run", "pause_container", "stop_agent")
+TO_THE_CACHES = ("spoil_caches",)
 TO_THE_GOAL = ("step_clock", "unregister", "move_and_return", "back_up")
 
 
-def disturb(fleet, seconds, *lanes):
+def disturb(fleet, lanes, is_enough):
     """A lane is a list of `Disturber`'s methods. Lanes run side by side, until each is done."""
     disturbers = [Disturber(fleet, kinds) for kinds in lanes]
-    deadline = time.monotonic() + seconds
 
     def is_over():
-        return time.monotonic() > deadline and all(each.has_done_all for each in disturbers)
+        return all(each.has_done_all for each in disturbers) and is_enough()
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda each: each.go_on_until(is_over), disturbers))
@@ -37,6 +37,7 @@ class Disturber:
         self.random = random.Random(f"{fleet.seed} {kinds}")
         self.has_done_all = False
         self._backups = 0
+        self._cached = {}  # By file name, everything that it has been seen to hold.
 
     def go_on_until(self, is_over):
         try:
@@ -106,6 +107,25 @@ class Disturber:
         self.fleet.note("backup", name=name)
         self._command("db", "backup", "--to", self.fleet.directory / name)
 
+    def spoil_caches(self):
+        """With what they held before, what another Goal's or another bucket's held, or scraps."""
+        self._cached = self._cached or _caches_of_another_goal(self.fleet.directory / "another")
+        for path in _caches(self.fleet.project):
+            with suppress(FileNotFoundError), open(path, "r+b") as file:
+                content = file.read()
+                torn = content[: self.random.randrange(len(content) + 1)]
+                spoilt = [content, torn, self.random.randbytes(len(content))]
+                # A whole witness of another history is no cache: it is evidence of a rollback.
+                if not path.name.startswith("witness-"):
+                    (seen := self._cached.setdefault(path.name, [])).append(content)
+                    elsewhere = self.random.choice(list(self._cached.values()))
+                    spoilt += [seen[0], self.random.choice(seen), self.random.choice(elsewhere)]
+                if (chosen := self.random.choice(spoilt)) != content:
+                    file.seek(0)
+                    file.write(chosen)
+                    file.truncate()
+                    self.fleet.note("spoilt", name=path.name)
+
     def _choose_agent(self):
         return self.random.choice(list(SANDBOXES))
 
@@ -129,6 +149,23 @@ class Disturber:
         done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
         if done.returncode:
             self.fleet.note("crashed", agent="operator", message=done.stdout + done.stderr)
+
+
+def _caches(project):
+    found = (project / ".loopx" / "runtime" / "loopx-sqlite").rglob("*")
+    return sorted(path for path in found if path.is_file() and path.suffix != ".tmp")
+
+
+def _caches_of_another_goal(project):
+    """It has the same id, and has finished and pruned Todos that the fleet has not."""
+    registry, holder = project / ".loopx" / "registry.json", {"owner": "a", "idempotency_key": "k"}
+    with Goal.create(GOAL_ID, registry, agents=["a"], keep_finished=0) as goal:
+        for todo_id in (f"todo_first_{number}" for number in range(OPEN_TODOS)):
+            goal.add_todo("Other work", todo_id=todo_id)
+            goal.acquire(todo_id, **holder)
+            goal.complete_todo(todo_id, **holder, current_version=True)
+    found = [path for path in _caches(project) if not path.name.startswith("witness-")]
+    return {path.name: [path.read_bytes()] for path in found}
 
 
 def _send(pids, number):

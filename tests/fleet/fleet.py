@@ -149,11 +149,13 @@ class Fleet:
         for path in self.directory.rglob("*"):
             os.chown(path, ALICE, TEAM)
             path.chmod(0o2770 if path.is_dir() else 0o660)
-        options = {"provider": self.provider, "agents": list(SANDBOXES)}
+        options = {"provider": self.provider, "agents": list(SANDBOXES), "keep_finished": 2}
         with Goal.create(agent.GOAL_ID, self.registry, **options) as goal:
-            goal.add_todo("Run", todo_id=agent.RELAY)
+            goal.add_todo("Run", todo_id="todo_relay", priority=agent.RELAY)
             for number in range(agent.OPEN_TODOS):
-                goal.add_todo("Work", todo_id=f"todo_first_{number}")
+                goal.add_todo(
+                    "Work", todo_id=f"todo_first_{number}", task_repository=agent.REPOSITORY
+                )
 
 
 def history_of(store):

@@ -33,7 +33,7 @@ def refused(key):
 
 
 def run(key):
-    return {"event": "run", "run": key, "agent": key, "scopes": []}
+    return {"event": "run", "run": key, "agent": key, "completes": False}
 
 
 def tick(key, epoch):
@@ -45,7 +45,7 @@ def kinds_found(notes=(), leases=None, backups=None):
     history, state = [], {}
     for cursor, changed in enumerate(leases or [A, lease("x", "b", 2, 5)], 1):
         state = state | {changed["todo_id"]: changed}
-        history.append(Commit(cursor, f"op-{cursor}", [cursor], state, set()))
+        history.append(Commit(cursor, f"op-{cursor}", [cursor], state, {"x": "open"}))
     numbered = [note | {"line": line} for line, note in enumerate(notes)]
     return {violation.kind for violation in check(Record(numbered, history, backups or {}))}
 
@@ -102,3 +102,26 @@ def test_an_answer_that_the_history_belies_is_caught(kind, notes):
 )
 def test_a_history_with_two_holders_is_caught(kind, leases):
     assert kinds_found(leases=leases) == {kind}
+
+
+@pytest.mark.parametrize(
+    ("kinds", "statuses"),
+    [
+        (set(), ["open", "done", None]),
+        ({"lost Todo"}, ["open", None]),
+        ({"Todo came back"}, ["open", "done", None, "open"]),
+    ],
+)
+def test_only_a_finished_todo_may_be_pruned_and_it_stays_so(kinds, statuses):
+    states = [{"x": status} if status else {} for status in statuses]
+    history = [Commit(n, f"op-{n}", [], {}, state) for n, state in enumerate(states, 1)]
+
+    assert {violation.kind for violation in check(Record([], history, {}))} == kinds
+
+
+def test_a_key_that_takes_two_todos_and_a_todo_that_is_taken_early_are_caught():
+    lines = [{"todo_id": "x", "after": ["y"]}]
+    imported = {"event": "sent", "request": json.dumps(["import_todos", [lines], {}])}
+
+    assert kinds_found(leases=[A, lease("y", "a", 1, 0, [])]) == {"applied twice"}
+    assert kinds_found([imported]) == {"taken too early"}

@@ -9,18 +9,22 @@ from itertools import count
 
 import pytest
 
-from tests.fleet import checker
-from tests.fleet.disturber import PROVIDERS, TO_PROCESSES, TO_THE_GOAL, disturb
+from tests.fleet import checker, journal
+from tests.fleet.disturber import PROVIDERS, TO_PROCESSES, TO_THE_CACHES, TO_THE_GOAL, disturb
 from tests.fleet.fleet import SANDBOXES, Fleet
 from tests.support.postgres import empty_server
 
-EVERYTHING = TO_PROCESSES, TO_THE_GOAL
+EVERYTHING = TO_PROCESSES, TO_THE_GOAL, TO_THE_CACHES
 WEIGHTS = {
-    "acquire": 30,
+    "acquire": 24,
+    "acquire_next": 8,
+    "fail": 3,
+    "reopen": 3,
+    "configure": 0.5,
     "renew": 20,
     "transfer": 3,
     "release": 8,
-    "complete": 6,
+    "complete": 10,
     "revoke": 1,
     "resend": 12,
     "run": 3,
@@ -36,7 +40,16 @@ def run_fleet(public_path, monkeypatch):
         directory.mkdir()
         directory.chmod(0o755)
         with Fleet(directory, provider, seed, weights, mutation) as fleet:
-            disturb(fleet, seconds, *lanes)
+            deadline = time.monotonic() + seconds
+
+            def is_enough():
+                """On a slow machine, the agents get longer to do some of everything."""
+                late_seconds = time.monotonic() - deadline
+                if late_seconds < 0 or mutation or late_seconds > 60:
+                    return late_seconds >= 0
+                return not not_yet_done(journal.read(fleet.journal))
+
+            disturb(fleet, lanes, is_enough)
             record = fleet.finish()
         shutil.rmtree(directory)
         return record
@@ -44,23 +57,26 @@ def run_fleet(public_path, monkeypatch):
     return run
 
 
+def not_yet_done(notes):
+    """A fleet that did nothing would break no promise."""
+    told = [note for note in notes if note["event"] == "told"]
+    done = {json.loads(note["request"])[0] for note in told if note["status"] == "applied"}
+    done |= {note["status"] for note in told} | {note["agent"] for note in told}
+    if len({note["run"] for note in notes if note["event"] == "tick"}) >= 3:
+        done.add("commands")
+    wanted = {"acquire", "acquire_next", "renew", "release", "complete_todo", "fail_todo"}
+    return {*wanted, "import_todos", "replayed", "commands", *SANDBOXES} - done
+
+
 def assert_sound(record, name):
     violations = checker.check(record)
     kinds = Counter(violation.kind for violation in violations)
     examples = {violation.kind: violation.details for violation in reversed(violations)}
     assert not violations, f"{name}: {dict(kinds)}\n" + "\n\n".join(examples.values())
-
-    # A fleet that did nothing would break no promise.
-    told = record.acknowledgements()
-    applied = Counter(json.loads(t["request"])[0] for t in told if t["status"] == "applied")
-    replayed = sum(t["status"] == "replayed" for t in told)
+    assert not not_yet_done(record.notes)
     commands = len({tick["run"] for tick in record.events("tick")})
-    print(f"\n{name}: {len(record.history)} commits, {replayed} replays, {commands} commands")
-    print(dict(applied), dict(Counter(note["code"] for note in record.events("error"))))
-    assert {"acquire", "renew", "complete_todo"} <= applied.keys()
-    assert {t["agent"] for t in told} == SANDBOXES.keys()
-    assert replayed
-    assert commands
+    commits = Counter(commit.operation_id.partition(":")[0] for commit in record.history)
+    print(f"\n{name}: {commands} commands, {len(record.history)} commits: {dict(commits)}")
 
 
 @pytest.mark.system
@@ -95,7 +111,7 @@ def test_the_checker_fails_without_a_safeguard(
     run_fleet, mutation, provider, disturbance, violation
 ):
     weights = {"run": 1} if disturbance == "kill_run" else {"acquire": 1, "renew": 2}
-    for seed in range(10):  # The fault needs a race, which the first round nearly always has.
+    for seed in range(30):  # The fault needs a race, which most rounds have.
         record = run_fleet(provider, seed, 2, [[disturbance]], weights, mutation)
         if violation in {found.kind for found in checker.check(record)}:
             print(f"\n{mutation}: found in round {seed + 1}")

@@ -4,6 +4,7 @@ What a commit call returns is never the answer: `Applied` may describe an earlie
 conflict may be our own first attempt, and a lost response may hide a commit that landed.
 """
 
+from loopx_sqlite.contract import lost
 from loopx_sqlite.contract.errors import Contended, Error, OutcomeUnknown, Refused
 from loopx_sqlite.contract.store import Applied, Commit, Conflict, Entry, Store
 from loopx_sqlite.leases.operation import Operation, Outcome, Status
@@ -56,6 +57,15 @@ def settle(store: Store, operation: Operation, answer: Answer, basis: int) -> Ou
 
 def outcome_of(store: Store, operation: Operation, entry: Entry, status: Status) -> Outcome:
     """Raises `Refused` unless the commit's receipt is that of this very request."""
+    if lost.is_placeholder(entry):
+        raise Refused(
+            "receipt_lost",
+            f"this operation was committed at cursor {entry.cursor}, but its result was lost to "
+            "damage. Nothing was written, and it will not act again. See where things stand with "
+            "`task-lease inspect`; a new request needs the current version, or for acquire a new "
+            "key.",
+            operation_id=operation.operation_id,
+        )
     receipt = entry.receipts[0] if len(entry.receipts) == 1 else {}
     if not operation.header(store.goal_id or "").items() <= receipt.items():
         raise Refused(

@@ -38,6 +38,7 @@ class Goal(Client):
         from loopx_sqlite.holding.hold import Hold
         from loopx_sqlite.holding.tenure import Tenure
 
+        todo_id = names.todo_id(todo_id)
         tenure = Tenure(
             self, todo_id=todo_id, owner=owner, key=idempotency_key, ttl_seconds=ttl_seconds
         )
@@ -54,4 +55,33 @@ class Goal(Client):
             raise names.invalid("invalid_adoption", "adoption of the key", adopt, rule)
         else:
             acquisition = AdoptLease(tenure, wait_seconds=wait_seconds, old_key=adopt)
+        return Hold(acquisition, margin_seconds=margin_seconds, on_lost=on_lost)
+
+    def hold_next(
+        self,
+        *,
+        owner: str,
+        idempotency_key: str | None = None,
+        ttl_seconds: int | None = None,
+        write_worktree: Path | None = None,
+        wait_seconds: float = 0,
+        drain: bool = False,
+        margin_seconds: float | None = None,
+        on_lost: "Callable[[LeaseLost], object] | None" = None,
+    ) -> "Hold":
+        """As `hold`, on the Todo that `acquire_next` picks. With none, `no_todo_ready` is raised.
+
+        It waits `wait_seconds` for one. With `drain` it waits instead for as long as a Todo that
+        `owner` could take is held, or follows one that is, or is due within `wait_seconds`.
+        """
+        from loopx_sqlite.holding.acquisition import AcquireNext
+        from loopx_sqlite.holding.hold import Hold
+        from loopx_sqlite.holding.tenure import Tenure
+
+        tenure = Tenure(
+            self, todo_id=None, owner=owner, key=idempotency_key, ttl_seconds=ttl_seconds
+        )
+        acquisition = AcquireNext(
+            tenure, wait_seconds=wait_seconds, drain=drain, write_worktree=write_worktree
+        )
         return Hold(acquisition, margin_seconds=margin_seconds, on_lost=on_lost)

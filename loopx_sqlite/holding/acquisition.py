@@ -1,5 +1,6 @@
 """The ways in which a hold gets its lease, and what each of them waits for."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,7 +13,10 @@ from loopx_sqlite.holding.deadline import checked_seconds
 from loopx_sqlite.holding.retrying import poll
 from loopx_sqlite.holding.tenure import Tenure
 from loopx_sqlite.leases import names
+from loopx_sqlite.leases.backlog import Backlog
 from loopx_sqlite.results import LeaseResult
+
+NO_TODO_READY = "no_todo_ready"
 
 
 class Acquisition(ABC):
@@ -39,7 +43,7 @@ class Acquisition(ABC):
             goal = self.tenure.goal
             return not any(seen.keeps_others_out for seen in map(goal.inspect, in_the_way))
 
-        return time.monotonic() < until and poll(is_free, until=until, cancelled=cancelled)
+        return poll(is_free, until=until, cancelled=cancelled)
 
 
 class AcquireTodo(Acquisition):
@@ -89,3 +93,46 @@ class AdoptLease(Acquisition):
             new_idempotency_key=tenure.key,
             ttl_seconds=tenure.ttl_seconds,
         )
+
+
+class AcquireNext(Acquisition):
+    """A lease on whichever Todo is next.
+
+    With `drain`, it waits for as long as other holders may free something. `wait_seconds` is then
+    only how far off a timed wait may be.
+    """
+
+    def __init__(
+        self, tenure: Tenure, *, wait_seconds: float, drain: bool, write_worktree: Path | None
+    ) -> None:
+        super().__init__(tenure, wait_seconds=wait_seconds)
+        self._drain, self._write_worktree = drain, write_worktree
+
+    def request(self) -> Callable[[], LeaseResult]:
+        tenure = self.tenure
+        return partial(
+            tenure.goal.acquire_next,
+            owner=tenure.owner,
+            idempotency_key=tenure.key,
+            ttl_seconds=tenure.ttl_seconds,
+            write_worktree=self._write_worktree,
+        )
+
+    def wait_for_turn(self, refusal: Error, *, until: float, cancelled: Event) -> bool:
+        if refusal.code != NO_TODO_READY and not isinstance(refusal, Busy):
+            return False
+        tenure = self.tenure
+        backlog = partial(tenure.goal.backlog, tenure.owner, write_worktree=self._write_worktree)
+        if not self._drain:
+            return poll(lambda: backlog().ready > 0, until=until, cancelled=cancelled)
+
+        def is_finished(left: Backlog) -> bool:
+            seconds_to_due = None if left.next_due is None else left.next_due - time.time()
+            due_in_time = seconds_to_due is not None and time.monotonic() + seconds_to_due <= until
+            return not (left.ready or left.will_change or due_in_time)
+
+        def has_news() -> bool:
+            left = backlog()
+            return left.ready > 0 or is_finished(left)
+
+        return not is_finished(backlog()) and poll(has_news, until=math.inf, cancelled=cancelled)

@@ -12,6 +12,17 @@ from loopx_sqlite.results import TodoResult
 class Hold(Keeper):
     """Made by `Goal.hold` or `Goal.hold_next`."""
 
+    @property
+    def text(self) -> str:
+        """The Todo's text, without the priority that is stored in front of it.
+
+        `hold_next` gets it with the lease. For `hold`, this reads the Goal.
+        """
+        grant = self.tenure.grant
+        record = (grant and grant.todo) or self.tenure.goal.show_todo(self.todo_id).record
+        text, title = str(record["text"]), str(record.get("title") or "")
+        return title if title and text.endswith(title) else text
+
     def __enter__(self) -> Self:
         self._require_unused()
         changed = Event()
@@ -51,6 +62,11 @@ class Hold(Keeper):
         from asyncio import to_thread
 
         return await to_thread(self.complete, evidence=evidence, no_followup=no_followup)
+
+    async def fail_async(self, reason: str) -> TodoResult:
+        from asyncio import to_thread
+
+        return await to_thread(self.fail, reason)
 
 
 def _report(loss: LeaseLost | None, *, leaving_with: BaseException | None) -> None:

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from threading import Event, Lock, RLock, Thread
 
 from loopx_sqlite.contract.errors import (
@@ -23,7 +24,7 @@ from loopx_sqlite.holding import deadline
 from loopx_sqlite.holding.acquisition import Acquisition
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
 from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry
-from loopx_sqlite.holding.tenure import LeaseLost
+from loopx_sqlite.holding.tenure import NOT_HELD, LeaseLost
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.results import TodoResult
 
@@ -50,7 +51,7 @@ class Keeper:
     ) -> None:
         self._acquisition = acquisition
         self.tenure = tenure = acquisition.tenure
-        self.todo_id, self.owner, self.idempotency_key = tenure.todo_id, tenure.owner, tenure.key
+        self.owner, self.idempotency_key = tenure.owner, tenure.key
         if margin_seconds is None:
             margin_seconds = 2 * deadline.stop_step_seconds(tenure.ttl_seconds)
         longest = deadline.longest_margin(tenure.ttl_seconds)
@@ -70,6 +71,10 @@ class Keeper:
         self._release_wanted = True
         self._closing, self._lost = Event(), Event()
         self._finished = False
+
+    @property
+    def todo_id(self) -> str:
+        return self.tenure.todo_id
 
     @property
     def lease(self) -> Lease:
@@ -121,17 +126,12 @@ class Keeper:
 
     def complete(self, *, evidence: str | None = None, no_followup: bool = False) -> TodoResult:
         """Close the Todo and release the lease in one commit, at whatever version it now has."""
-        self.check()
-        with self._requesting():
-            self.check()
-            try:
-                result = self.tenure.complete(evidence, no_followup)
-            except LeaseLost as loss:
-                self._record_loss(loss)
-                raise
-            self.released = True
-            self._closing.set()
-        return result
+        complete = partial(self.tenure.complete, evidence=evidence, no_followup=no_followup)
+        return self._end_with(complete)
+
+    def fail(self, reason: str) -> TodoResult:
+        """Record a failed attempt at the Todo and end the lease, in one commit."""
+        return self._end_with(partial(self.tenure.fail, reason))
 
     def start(self, on_change: Callable[[], object] = lambda: None) -> None:
         """For event loops, in place of `with`: begin to acquire, and return at once.
@@ -141,7 +141,9 @@ class Keeper:
         with self._state:
             self._require_unused()
             self._on_change = on_change
-            keeper = Thread(target=self._run_keeper, name=f"keep {self.todo_id}", daemon=True)
+            keeper = Thread(
+                target=self._run_keeper, name=f"keep {self.idempotency_key}", daemon=True
+            )
             keeper.start()
             self._keeper = keeper
 
@@ -182,6 +184,19 @@ class Keeper:
             if idle:
                 self._requests.release()
 
+    def _end_with(self, request: Callable[[], TodoResult]) -> TodoResult:
+        self.check()
+        with self._requesting():
+            self.check()
+            try:
+                result = request()
+            except LeaseLost as loss:
+                self._record_loss(loss)
+                raise
+            self.released = True
+            self._closing.set()
+        return result
+
     def _run_keeper(self) -> None:
         try:
             self._obtain()
@@ -202,7 +217,7 @@ class Keeper:
 
     def _obtain(self) -> None:
         until = time.monotonic() + min(self._acquisition.wait_seconds, 1e9)
-        while not self.tenure.was_granted:
+        while not self.tenure.grant:
             try:
                 with self._requesting():
                     self.tenure.acquire(self._acquisition.request())
@@ -239,7 +254,8 @@ class Keeper:
         try:
             self.tenure.read()
         except LeaseLost as loss:
-            self._record_end(loss)
+            if loss.code != NOT_HELD:
+                self._record_end(loss)
         except (Error, OSError):
             pass  # The release reads it again, and reports what goes wrong.
         try:
@@ -284,7 +300,8 @@ class Keeper:
         return loss
 
     def _not_held(self, reason: str) -> LeaseLost:
-        return LeaseLost("lease_not_held", f"the lease on {self.todo_id} is not held: {reason}.")
+        todo = self.tenure.known_todo_id or "the next Todo"
+        return LeaseLost(NOT_HELD, f"the lease on {todo} is not held: {reason}.")
 
     @contextmanager
     def _requesting(self) -> Iterator[None]:

@@ -12,7 +12,8 @@ from loopx_sqlite.contract.errors import Busy, OutcomeUnknown, StoreUnavailable
 RETRY_PAUSE_SECONDS = 0.1
 
 _PATIENCE_SECONDS = 10.0
-_LONGEST_POLL_PAUSE_SECONDS = 0.5
+_LONGEST_POLL_PAUSE_SECONDS = 0.25
+_POLL_SHARE_OF_A_CORE = 0.05
 _TEMPORARY_ERRORS = (Busy, StoreUnavailable, OutcomeUnknown)
 _T = TypeVar("_T")
 
@@ -41,14 +42,21 @@ def send_until_answered(send: Callable[[], _T]) -> _T:
 
 
 def poll(condition: Callable[[], bool], *, until: float, cancelled: Event) -> bool:
-    """Wait for `condition`, or for `until` on the monotonic clock. False if cancelled first."""
+    """Wait for `condition`, or for `until` on the monotonic clock.
+
+    False if it was cancelled first, or if there was no time left to begin with.
+    """
+    if time.monotonic() >= until:
+        return False
     pause = RETRY_PAUSE_SECONDS
     # At random, so that those who wait do not all come back together.
     while not cancelled.wait(min(pause * random.uniform(0.5, 1), until - time.monotonic())):
         if time.monotonic() >= until:
             return True
+        began = time.thread_time()
         with suppress(Busy, StoreUnavailable):
             if condition():
                 return True
-        pause = min(pause * 1.5, _LONGEST_POLL_PAUSE_SECONDS)
+        affordable = (time.thread_time() - began) / _POLL_SHARE_OF_A_CORE  # On a very large Goal.
+        pause = max(min(pause * 1.5, _LONGEST_POLL_PAUSE_SECONDS), affordable)
     return False

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.advice import command
@@ -16,16 +15,18 @@ from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.request import DEFAULT_TTL_SECONDS, MAX_TTL_SECONDS
 from loopx_sqlite.results import Inspection, LeaseResult, TodoResult
 
-COMPLETED, RELEASED, TRANSFERRED = "todo_completed", "lease_released", "lease_transferred"
+COMPLETED, FAILED = "todo_completed", "todo_failed"
+RELEASED, TRANSFERRED = "lease_released", "lease_transferred"
 GIVEN_UP = {
     COMPLETED: "its Todo was completed",
+    FAILED: "its Todo was failed",
     RELEASED: "it was released",
     TRANSFERRED: "it was transferred",
 }
 """The ways in which a lease ends at the request of somebody who has its key."""
-REVOKED = "lease_revoked"
+REVOKED, NOT_HELD = "lease_revoked", "lease_not_held"
 
-_T = TypeVar("_T")
+_ENDINGS = {"release": RELEASED, "fail": FAILED, "revoke": REVOKED}
 
 
 class LeaseLost(Error):
@@ -38,6 +39,7 @@ class LeaseLost(Error):
 class Tenure:
     """One thread calls it at a time.
 
+    `todo_id` is None if the grant is to name the Todo.
     `lease` and `expiry` are as last read from the Goal, never as a result reported them.
     """
 
@@ -45,13 +47,15 @@ class Tenure:
         self,
         goal: Client,
         *,
-        todo_id: str,
+        todo_id: str | None,
         owner: str,
         key: str | None,
         ttl_seconds: int | None = None,
     ) -> None:
         self.goal = goal
-        self.owner, self.todo_id = names.agent(owner), names.todo_id(todo_id)
+        self.owner = names.agent(owner)
+        self.known_todo_id = None if todo_id is None else names.todo_id(todo_id)
+        self.grant: LeaseResult | None = None
         self.key_is_new = key is None
         self.key = f"hold-{os.urandom(12).hex()}" if key is None else names.key(key)
         self.ttl_seconds = checked_ttl(ttl_seconds)
@@ -63,8 +67,10 @@ class Tenure:
         self._unanswered_renewal: int | None = None
 
     @property
-    def was_granted(self) -> bool:
-        return self._epoch is not None
+    def todo_id(self) -> str:
+        if self.known_todo_id is None:
+            raise LeaseLost(NOT_HELD, "no Todo has been taken yet. Use the hold in a `with`.")
+        return self.known_todo_id
 
     def acquire(self, request: Callable[[], LeaseResult]) -> None:
         """Send `request`, to get a lease that no other execution is working under."""
@@ -77,6 +83,7 @@ class Tenure:
                 raise
 
         result = send_until_answered(send)
+        self.known_todo_id = result.lease.todo_id
         # Unless it was we who sent it before, a request that changes nothing is somebody else's.
         if result.status in ("replayed", "no_change") and not self.may_be_granted:
             raise Refused(
@@ -86,7 +93,7 @@ class Tenure:
                 "take that lease over, give the key as `--adopt` (in Python, `adopt`).",
                 todo_id=self.todo_id,
             )
-        self._epoch, self.may_be_granted = result.lease.lease_epoch, True
+        self.grant, self._epoch, self.may_be_granted = result, result.lease.lease_epoch, True
 
     def renew_if_due(self) -> None:
         """Read the lease, and renew it once a third of its TTL has gone."""
@@ -131,29 +138,14 @@ class Tenure:
 
     def release(self) -> None:
         """Give the lease up if it is still ours, even if it has expired."""
+        retry(self._release_at_current_version)
 
-        def send(version: int) -> None:
-            self.goal.release(
-                self.todo_id, owner=self.owner, idempotency_key=self.key, expected_version=version
-            )
+    def complete(self, *, evidence: str | None, no_followup: bool) -> TodoResult:
+        complete = partial(self.goal.complete_todo, evidence=evidence, no_followup=no_followup)
+        return self._finish(partial(complete, current_version=True))
 
-        retry(lambda: self._at_current_version(send))
-
-    def complete(self, evidence: str | None, no_followup: bool) -> TodoResult:
-        self.read()
-        result = self._at_current_version(
-            lambda version: self.goal.complete_todo(
-                self.todo_id,
-                owner=self.owner,
-                idempotency_key=self.key,
-                expected_version=version,
-                evidence=evidence,
-                no_followup=no_followup,
-            )
-        )
-        if result is None:
-            raise self._loss_shown_by(self.goal.inspect(self.todo_id))
-        return result
+    def fail(self, reason: str) -> TodoResult:
+        return self._finish(partial(self.goal.fail_todo, reason=reason))
 
     def describe_loss(self, code: str, reason: str, **facts: object) -> LeaseLost:
         if "\n" not in reason:  # Otherwise it ends with a command to paste.
@@ -168,17 +160,40 @@ class Tenure:
             **facts,
         )
 
-    def _at_current_version(self, send: Callable[[int], _T]) -> _T | None:
-        """None if the lease is no longer ours. A renewal that got in first costs another try."""
+    def _finish(self, call: Callable[..., TodoResult]) -> TodoResult:
+        """Raises `LeaseLost`, rather than the refusal, if the lease has ended."""
+        self.read()
+        request = partial(call, self.todo_id, owner=self.owner, idempotency_key=self.key)
+        try:
+            return send_until_answered(request)
+        except Refused:
+            self.read()
+            raise
+
+    def _release_at_current_version(self) -> None:
+        """A renewal that got in first costs another try."""
         refused_at, refusal = None, None
-        while lease := self._own_lease(self.goal.inspect(self.todo_id)):
+        while lease := self._find_own_lease():
             if refusal and lease.version == refused_at:
                 raise refusal
+            request = partial(
+                self.goal.release,
+                lease.todo_id,
+                owner=self.owner,
+                idempotency_key=self.key,
+                expected_version=lease.version,
+            )
             try:
-                return send_until_answered(partial(send, lease.version))
+                send_until_answered(request)
+                return
             except Refused as error:
                 refused_at, refusal = lease.version, error
-        return None
+
+    def _find_own_lease(self) -> Lease | None:
+        if self.known_todo_id:
+            return self._own_lease(self.goal.inspect(self.known_todo_id))
+        # The answer that would have named the Todo never came.
+        return next(filter(None, map(self._own_lease, self.goal.leases(active=True))), None)
 
     def _own_lease(self, seen: Inspection) -> Lease | None:
         lease = seen.lease
@@ -201,37 +216,29 @@ class Tenure:
             loss.kill_at = Deadline.after(seen.seconds_left / 2)
             return loss
         if not self._is_this_tenure(lease):
-            code = self._code_of_handover()
+            code = self._ending_in_history() or "lease_taken"
             successor = f"it went to {lease.owner}, at epoch {lease.lease_epoch}"
             reason = f"{GIVEN_UP[code]}, and {successor}" if code in GIVEN_UP else successor
             return self.describe_loss(code, reason)
         if seen.status == "released":
-            todo = next((t for t in self.goal.todos() if t["todo_id"] == self.todo_id), {})
-            code = COMPLETED if todo.get("status") == "done" else RELEASED
+            code = COMPLETED if self.goal.show_todo(self.todo_id).status == "done" else RELEASED
+            code = FAILED if code == RELEASED and self._ending_in_history() == FAILED else code
             return self.describe_loss(code, GIVEN_UP[code])
         if seen.status == "expired":
             return self.describe_loss("lease_expired", f"it expired at {lease.expires_at}")
         return self.describe_loss(seen.status, seen.reason or seen.status)
 
-    def _code_of_handover(self) -> str:
+    def _ending_in_history(self) -> str | None:
         with suppress(Error):  # An unpromoted Goal keeps no history.
             for event in self.goal.history(self.todo_id, limit=20):
-                if event.action == "release" and event.lease_epoch == self._epoch:
-                    return RELEASED
-                if event.action == "revoke" and event.lease_epoch == self._epoch:
-                    return REVOKED
                 if event.action == "transfer" and event.lease_epoch == (self._epoch or 0) + 1:
                     return TRANSFERRED
-        return "lease_taken"
+                if event.action in _ENDINGS and event.lease_epoch == self._epoch:
+                    return _ENDINGS[event.action]
+        return None
 
 
 def checked_ttl(seconds: int | None) -> int:
     if seconds is None:
         return DEFAULT_TTL_SECONDS
-    if type(seconds) is not int or not MIN_TTL_SECONDS <= seconds <= MAX_TTL_SECONDS:
-        rule = (
-            f"whole seconds from {MIN_TTL_SECONDS} to {MAX_TTL_SECONDS}: "
-            "a shorter lease cannot be renewed in time"
-        )
-        raise names.invalid("invalid_ttl", "TTL", seconds, rule)
-    return seconds
+    return names.whole_number("invalid_ttl", "TTL", seconds, MIN_TTL_SECONDS, MAX_TTL_SECONDS)

@@ -28,6 +28,8 @@ class Kind(StrEnum):
     DISMISS = auto()
     # From the guardian, or from its standby.
     PREPARED = auto()
+    CANNOT_RUN = auto()
+    """From the command's own process, which could not start the program."""
     SUSPENDED = auto()
     EXITED = auto()
     STOPPING = auto()

@@ -19,7 +19,13 @@ class Child:
     It and its descendants inherit one end of a pipe, the lifeline. The caller keeps the other.
     """
 
-    def __init__(self, command: Sequence[str], *, signal_mask: Iterable[int]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        signal_mask: Iterable[int],
+        on_failure: Callable[[], object],
+    ) -> None:
         gate, self._gate = os.pipe()
         lifeline, self._lifeline = os.pipe()
 
@@ -30,7 +36,9 @@ class Child:
             signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
             with open(gate, "rb") as file:
                 environment = os.environ | json.loads(file.readline())
-            _execute(command, environment)
+            status = _execute(command, environment)
+            on_failure()
+            os._exit(status)
 
         self.pid = fork(in_child)
         os.close(gate)
@@ -66,8 +74,8 @@ def fork(work: Callable[[], object]) -> int:
         os._exit(1)
 
 
-def _execute(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
-    """If the command cannot start, exits with the status that a shell would give."""
+def _execute(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Returns, with the status that a shell would give, only if the command cannot start."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; programs do not.
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -77,7 +85,7 @@ def _execute(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn
         reason = error.strerror if isinstance(error, OSError) else "It has no name"
         with suppress(OSError):
             os.write(2, os.fsencode(f"loopx-sqlite: cannot run {command[0]!r}: {reason}.\n"))
-        os._exit(_NOT_FOUND if missing else _CANNOT_RUN)
+        return _NOT_FOUND if missing else _CANNOT_RUN
 
 
 def _inherit_lifeline(lifeline: int) -> None:

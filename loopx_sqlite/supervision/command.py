@@ -12,8 +12,6 @@ from loopx_sqlite.supervision.child import fork
 from loopx_sqlite.supervision.guardian import Job, run_standby
 from loopx_sqlite.supervision.processes import KILL_WAIT_SECONDS
 
-GUARDIAN_LOST = "guardian_lost"
-
 _ANSWER_SECONDS = 30.0
 
 
@@ -53,14 +51,14 @@ class GuardedCommand:
         self.group = 0
         self.returncode: int | None = None
         self.suspended_by: int | None = None
+        self.could_not_run = False
         self.stopped_by_guardian = False
         self.guardian_died = False
         self.all_gone: bool | None = None
         self.tell(Kind.PREPARE)
         self._listen_until(lambda: bool(self.group) or self.guardian_died, Deadline.after(0))
         if not self.group:
-            reason = "the process that guards the command died. Nothing was written. Try again."
-            raise Error(GUARDIAN_LOST, reason)
+            raise guardian_lost()
 
     def listen(self, wait_seconds: float = 0, *, wake_on: int | None = None) -> None:
         """Take in what the guardian has reported, waiting for the first report if there is none."""
@@ -70,6 +68,8 @@ class GuardedCommand:
             match report:
                 case (Kind.PREPARED, group):
                     self.group = group
+                case (Kind.CANNOT_RUN, _):
+                    self.could_not_run = True
                 case (Kind.SUSPENDED, number):
                     self.suspended_by = number
                 case (Kind.EXITED, returncode):
@@ -96,3 +96,8 @@ class GuardedCommand:
             self.listen(TICK_SECONDS)
             if give_up_at.has_passed():
                 return
+
+
+def guardian_lost() -> Error:
+    reason = "the process that guards the command died, so no command is left running. Run again."
+    return Error("guardian_lost", reason)

@@ -14,6 +14,7 @@ import os
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 from loopx_sqlite.client import Client
@@ -35,6 +36,9 @@ class Job(NamedTuple):
     command: Sequence[str]
     grace_seconds: float
     leave_detached: bool = False
+    timeout_seconds: float | None = None
+    completes: bool = False
+    """Whether the way in which the command ends completes or fails the Todo."""
 
     @property
     def follows_descendants(self) -> bool:
@@ -110,7 +114,8 @@ class _Guardian:
 
     def _guard_command(self, signals: SignalQueue) -> None:
         job, self._lookout = self._job, None
-        with closing(Child(job.command, signal_mask=self._signal_mask)) as child:
+        report = partial(self._channel.send, Kind.CANNOT_RUN)
+        with closing(Child(job.command, signal_mask=self._signal_mask, on_failure=report)) as child:
             self._current_group.value = child.pid
             self._channel.send(Kind.PREPARED, child.pid)
             running = job.processes(child.pid, lambda: self._reap(child))

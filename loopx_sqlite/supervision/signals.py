@@ -13,6 +13,7 @@ class SignalQueue:
     """Takes over the signals `numbers`. `descriptor` is readable while any is waiting."""
 
     def __init__(self, numbers: Iterable[int]) -> None:
+        self.first_ending: int | None = None
         self.descriptor, self._writer = os.pipe()
         os.set_blocking(self.descriptor, False)
         os.set_blocking(self._writer, False)
@@ -26,6 +27,10 @@ class SignalQueue:
             os.write(self._writer, b"\0")
 
     def take(self) -> bytes:
+        """The signals that have come since last time. The first that asks for an end is kept."""
+        numbers = b""
         with suppress(BlockingIOError):
-            return os.read(self.descriptor, 4096)
-        return b""
+            numbers = os.read(self.descriptor, 4096)
+        endings = (number for number in numbers if number in ENDING_SIGNALS)
+        self.first_ending = self.first_ending or next(endings, None)
+        return numbers

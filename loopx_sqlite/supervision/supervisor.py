@@ -3,31 +3,26 @@
 import math
 import os
 import signal
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from contextlib import closing
-from typing import NamedTuple
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.keeper import NOT_RENEWED
-from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP
+from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP, LeaseLost
 from loopx_sqlite.supervision.channel import Kind
-from loopx_sqlite.supervision.command import GUARDIAN_LOST, GuardedCommand, Guardian
+from loopx_sqlite.supervision.command import GuardedCommand, Guardian, guardian_lost
+from loopx_sqlite.supervision.environment import lease_environment
 from loopx_sqlite.supervision.guardian import Job
+from loopx_sqlite.supervision.outcome import Outcome, complete_or_fail
 from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
 from loopx_sqlite.supervision.terminal import Terminal
 
 _WIND_UP_SECONDS = 1.0
 _IDLE_SECONDS = 1.0
-
-
-class Outcome(NamedTuple):
-    returncode: int
-    """Negative if a signal ended the command, or came before it could start."""
-    from_keyboard: bool = False
-    """Ctrl-C ended the command while it had the terminal, so our own group has not heard of it."""
 
 
 class Supervisor:
@@ -45,14 +40,20 @@ class Supervisor:
         self.signals = SignalQueue([*heeded, signal.SIGCONT])
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 
-    def run(self, hold: Hold, environment: Mapping[str, str]) -> Outcome:
+    def run(self, hold: Hold) -> Outcome:
         """Run the job once. Raises an `Error` if the lease was not obtained or was lost.
 
         The hold's margin must be longer than the job's grace.
         """
         command = GuardedCommand(self.guardian)
-        with closing(Terminal(command.group)) as terminal:
-            return _Run(self, hold=hold, command=command, terminal=terminal).run(environment)
+        # A command that has the terminal alone hears of Ctrl-C, and may then exit with any status.
+        with closing(Terminal(command.group, only_on_request=self.job.completes)) as terminal:
+            return _Run(self, hold=hold, command=command, terminal=terminal).run()
+
+    def interruption(self) -> int | None:
+        """The first signal that has asked `run` to end, if any has."""
+        self.signals.take()
+        return self.signals.first_ending
 
     def close(self) -> None:
         self.guardian.close()
@@ -69,32 +70,52 @@ class _Run:
         self._command = command
         self._terminal = terminal
         self._started = False
+        self._timed_out = False
         self._kill_at: Deadline | None = None
         self._wind_up_ends: Deadline | None = None
         self._asked_to_suspend = False
         self._warned_of: str | None = None
 
-    def run(self, environment: Mapping[str, str]) -> Outcome:
-        hold, command = self._hold, self._command
+    def run(self) -> Outcome:
         try:
-            if interruption := self._wait_for_lease():
-                return Outcome(-interruption)
-            command.tell(Kind.DEADLINE, hold.deadline)
-            if not (stopped_for := self._reason_to_stop()):
-                self._terminal.lend()
-                self._started = True
-                command.tell(Kind.START, {**environment, "LOOPX_LEASE_EPOCH": str(hold.epoch)})
-                stopped_for = self._wait_for_exit()
-            from_keyboard = self._terminal.is_lent() and not self._kill_at
+            outcome = self._work()
+        except BaseException as error:
+            loss = self._release(self._stop())
+            if loss and isinstance(error, LeaseLost):
+                raise loss from None  # The guardian may have seen it before the hold did.
+            raise
+        all_gone = self._stop()
+        try:
+            if all_gone and self._job.completes and outcome.is_verdict:
+                complete_or_fail(self._hold, outcome)
         finally:
-            loss = self._stop_and_release()
-        if stopped_for:
-            raise loss or stopped_for  # The guardian may have seen it before the hold did.
+            loss = self._release(all_gone)
         if loss and loss.code not in GIVEN_UP:
             raise loss
-        if command.returncode is None:
-            raise self._guardian_lost()
-        return Outcome(command.returncode, from_keyboard and command.returncode == -signal.SIGINT)
+        return outcome
+
+    def _work(self) -> Outcome:
+        """Until the command's first process ends. Raises the reason if it has to be stopped."""
+        hold, command = self._hold, self._command
+        if interruption := self._wait_for_lease():
+            return Outcome(-interruption, ran=False, interrupted_by=interruption)
+        environment = lease_environment(hold)
+        command.tell(Kind.DEADLINE, hold.deadline)
+        if reason := self._reason_to_stop():
+            raise reason
+        self._terminal.lend()
+        self._started = True
+        command.tell(Kind.START, environment)
+        returncode = self._wait_for_exit()
+        had_terminal = self._terminal.is_lent() and not self._kill_at
+        from_keyboard = had_terminal and returncode in (-signal.SIGINT, 128 + signal.SIGINT)
+        return Outcome(
+            returncode,
+            ran=not command.could_not_run,
+            timeout_seconds=self._job.timeout_seconds if self._timed_out else None,
+            interrupted_by=signal.SIGINT if from_keyboard else self._signals.first_ending,
+            from_keyboard=from_keyboard,
+        )
 
     def _wait_for_lease(self) -> int | None:
         """Returns the signal that ended the wait, if one did."""
@@ -113,25 +134,30 @@ class _Run:
             if obtained:
                 return None
             if self._command.guardian_died:
-                raise self._guardian_lost()
+                raise guardian_lost()
 
-    def _wait_for_exit(self) -> Error | None:
-        """Until the command's first process ends. Returns the reason if it has to be stopped."""
+    def _wait_for_exit(self) -> int:
         command = self._command
+        timeout_at = time.monotonic() + (self._job.timeout_seconds or math.inf)
         while command.returncode is None:
             if reason := self._reason_to_stop():
-                return reason
+                raise reason
             if self._kill_at and self._kill_at.has_passed():
-                return None
+                return -signal.SIGKILL
+            if not self._kill_at and time.monotonic() >= timeout_at:
+                self._timed_out = True
+                self._ask_to_end(signal.SIGTERM)
             command.tell(Kind.DEADLINE, self._hold.deadline)
             self._report_trouble()
-            hurried = self._kill_at or self._wind_up_ends
+            hurried = self._kill_at or self._wind_up_ends or timeout_at < time.monotonic() + 1
             for number in self._wait_for_news(TICK_SECONDS if hurried else _IDLE_SECONDS):
                 self._on_signal(number)
             if number_that_suspended := command.suspended_by:
                 command.suspended_by = None
                 self._on_command_suspended(number_that_suspended)
-        return self._overdue() if command.stopped_by_guardian else None
+        if command.stopped_by_guardian:
+            raise self._overdue()
+        return command.returncode
 
     def _wait_for_news(self, seconds: float) -> bytes:
         """From the guardian, the hold or a signal. Returns the signals."""
@@ -140,7 +166,7 @@ class _Run:
 
     def _tell_guardian_of_lease(self) -> None:
         tenure = self._hold.tenure
-        lease = {"todo_id": tenure.todo_id, "owner": tenure.owner, "key": tenure.key}
+        lease = {"todo_id": tenure.known_todo_id, "owner": tenure.owner, "key": tenure.key}
         self._command.tell(Kind.LEASE, lease)
 
     def _reason_to_stop(self) -> Error | None:
@@ -148,7 +174,7 @@ class _Run:
         if self._command.stopped_by_guardian or hold.deadline.has_passed():
             return self._overdue()
         if self._command.guardian_died:
-            return self._guardian_lost()
+            return guardian_lost()
         if loss is None or loss.code not in GIVEN_UP:
             return loss
         # The command may have done that itself, and be on its way out.
@@ -161,19 +187,18 @@ class _Run:
         hold = self._hold
         return hold.loss or hold.tenure.describe_loss(NOT_RENEWED, "it was renewed too late")
 
-    def _guardian_lost(self) -> Error:
-        reason = "the process that guards the command died"
-        return self._hold.tenure.describe_loss(GUARDIAN_LOST, reason)
-
-    def _stop_and_release(self) -> Error | None:
-        """End the command's processes, and only then release. Returns the loss, if any."""
+    def _stop(self) -> bool:
+        """End the command's processes. True if they are known to be gone."""
         hold, loss = self._hold, self._hold.loss
         kill_at = self._kill_at or Deadline.after(self._job.grace_seconds if self._started else 0)
-        kill_at = earliest(
-            kill_at, self._job.kill_time(hold.deadline), loss.kill_at if loss else None
-        )
-        all_gone = self._command.stop(kill_at) or not self._started
+        latest = self._job.kill_time(hold.deadline)
+        all_gone = self._command.stop(earliest(kill_at, latest, loss.kill_at if loss else None))
         self._terminal.take_back()
+        return all_gone or not self._started
+
+    def _release(self, all_gone: bool) -> LeaseLost | None:
+        """Returns the loss, if there was one."""
+        hold = self._hold
         loss = hold.close(release=all_gone)
         if not all_gone:
             raise Error(
@@ -184,7 +209,8 @@ class _Run:
             )
         if hold.tenure.may_be_granted and not hold.released and not loss:
             why = hold.trouble or "the store is busy or out of reach."
-            self._warn(f"the lease on {hold.todo_id} is left to expire, unreleased: {why}")
+            todo = hold.tenure.known_todo_id or "the next Todo"
+            self._warn(f"the lease on {todo} is left to expire, unreleased: {why}")
         return loss
 
     def _report_trouble(self) -> None:
@@ -193,10 +219,13 @@ class _Run:
             self._warn(f"still holding {self._hold.todo_id}, and trying again: {trouble}")
         self._warned_of = trouble.code if trouble else None
 
+    def _ask_to_end(self, number: int) -> None:
+        self._command.tell(Kind.ASK_TO_END, number)
+        self._kill_at = self._kill_at or Deadline.after(self._job.grace_seconds)
+
     def _on_signal(self, number: int) -> None:
         if number in ENDING_SIGNALS:
-            self._command.tell(Kind.ASK_TO_END, number)
-            self._kill_at = self._kill_at or Deadline.after(self._job.grace_seconds)
+            self._ask_to_end(number)
         elif number == signal.SIGCONT:
             self._resume()
         elif number in FORWARDED_SIGNALS:

@@ -7,13 +7,13 @@ from contextlib import suppress
 class Terminal:
     """Does nothing if there is no terminal. SIGTTOU must be ignored while it is in use."""
 
-    def __init__(self, group: int) -> None:
+    def __init__(self, group: int, *, only_on_request: bool) -> None:
         self._group = group
         self._descriptor: int | None = None
         with suppress(OSError):
             self._descriptor = os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK)
         # In a pipeline a neighbour, such as a pager, may need it: there the command has to ask.
-        self.is_wanted = os.isatty(0) and os.isatty(1)
+        self.is_wanted = os.isatty(0) and os.isatty(1) and not only_on_request
 
     def exists(self) -> bool:
         return self._descriptor is not None

@@ -1,5 +1,7 @@
 """What the tests of holds share."""
 
+from loopx_sqlite import OutcomeUnknown
+
 
 def hold(project, todo_id="todo_work", **options):
     defaults = {"owner": "agent-a", "idempotency_key": "execution-a", "ttl_seconds": 600}
@@ -24,3 +26,10 @@ def intercept(project, action, instead):
 
     setattr(project.goal, action, call)
     return requests
+
+
+def lose_first_response(send, count):
+    result = send()
+    if count == 1:
+        raise OutcomeUnknown("commit_outcome_unknown", "the response was lost")
+    return result

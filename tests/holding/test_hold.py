@@ -17,7 +17,7 @@ from loopx_sqlite import (
 )
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.holding import keeper, retrying
-from tests.holding.support import actions, hold, intercept, status
+from tests.holding.support import actions, hold, intercept, lose_first_response, status
 from tests.supervision.processes import PATIENCE_SECONDS, until
 from tests.support.goals import GOAL_ID, Project, refusal
 from tests.support.unpromoted import Unpromoted
@@ -34,13 +34,6 @@ def failing(error):
         raise error
 
     return instead
-
-
-def lose_first_response(send, count):
-    result = send()
-    if count == 1:
-        raise OutcomeUnknown("commit_outcome_unknown", "the response was lost")
-    return result
 
 
 @pytest.fixture

@@ -93,7 +93,8 @@ class Runs:
     def words(self, command, *options, todo="todo_work", owner="agent-a", prelude=None):
         """`command` is a shell script or a list. `prelude` is Python for `run` to begin with."""
         command = ["sh", "-c", command] if isinstance(command, str) else command
-        options = ["--todo-id", todo, "--owner", owner, *options, "--", *command]
+        which = ["--todo-id", todo] if todo else ["--next"]
+        options = [*which, "--owner", owner, *options, "--", *command]
         arguments = self.project.arguments("task-lease run", *options, output="markdown")
         executable = cli.EXECUTABLE
         if prelude:

@@ -45,6 +45,7 @@ def test_the_command_gets_the_streams_and_the_lease_and_gives_the_exit_code(runs
         ("LOOPX_REGISTRY", str(runs.project.registry)),
         ("LOOPX_GOAL_ID", "example-goal"),
         ("LOOPX_TODO_ID", "todo_work"),
+        ("LOOPX_TODO_TEXT", "Do todo_work"),
         ("LOOPX_LEASE_OWNER", "agent-a"),
         ("LOOPX_LEASE_KEY", runs.inspect().lease.idempotency_key),
         ("LOOPX_LEASE_EPOCH", "1"),

@@ -64,9 +64,9 @@ def shell(runs):
     opened.close()
 
 
-def line(runs, command, *options):
+def line(runs, command, *options, **how):
     """A line of input is short, so the words go in a script."""
-    (runs.directory / "run").write_text("exec " + shlex.join(runs.words(command, *options)))
+    (runs.directory / "run").write_text("exec " + shlex.join(runs.words(command, *options, **how)))
     return "sh run"
 
 
@@ -86,6 +86,22 @@ def test_ctrl_c_ends_the_command_and_the_script_around_it(runs, shell):
     assert shell.status() == 130
     assert runs.inspect().status == "released"
     assert not (runs.directory / "went-on").exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "trap 'exit 0' INT; echo $$ > leader; while :; do sleep 0.02; done",
+        "trap 'exit 130' INT; stty echo; echo $$ > leader; read line",
+    ],
+    ids=["in the background", "with the terminal"],
+)
+def test_ctrl_c_ends_a_drain_and_neither_completes_nor_fails_the_todo(runs, shell, script):
+    shell.type(line(runs, script, "--drain", "--complete", todo=None) + "\n")
+    runs.pid("leader")
+    shell.type("\x03")
+    assert shell.status() == 130
+    assert [event.action for event in runs.goal.history()] == ["release", "acquire"]
 
 
 def test_a_command_that_handles_ctrl_c_goes_on(runs, shell):

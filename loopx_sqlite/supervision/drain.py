@@ -1,0 +1,55 @@
+"""`run --next --drain`: one command after another, until this agent has nothing left to take."""
+
+from collections.abc import Callable
+
+from loopx_sqlite.contract.advice import command
+from loopx_sqlite.contract.errors import Error, Refused
+from loopx_sqlite.holding.acquisition import NO_TODO_READY
+from loopx_sqlite.holding.hold import Hold
+from loopx_sqlite.holding.tenure import LeaseLost
+from loopx_sqlite.leases.backlog import Backlog
+from loopx_sqlite.supervision.outcome import Outcome
+from loopx_sqlite.supervision.supervisor import Supervisor
+
+
+class NotDrained(Error):
+    """Todos are left that no worker can start until somebody acts, or time passes."""
+
+
+def drain_todos(
+    supervisor: Supervisor, *, hold_next: Callable[[], Hold], backlog: Callable[[], Backlog]
+) -> Outcome:
+    """The outcome is 0 only if nothing is left. A Todo that fails or is lost ends only itself."""
+    while not (interruption := supervisor.interruption()):
+        hold = hold_next()
+        try:
+            outcome = supervisor.run(hold)
+        except LeaseLost as loss:
+            supervisor.warn(str(loss))
+        except Refused as refusal:
+            if refusal.code != NO_TODO_READY:
+                raise
+            if _is_drained(hold, backlog()):
+                return Outcome(0)
+        else:
+            if not outcome.is_verdict:
+                return outcome
+            if outcome.failure:
+                supervisor.warn(f"{hold.todo_id}: {outcome.failure}.")
+    return Outcome(-interruption, ran=False, interrupted_by=interruption)
+
+
+def _is_drained(hold: Hold, left: Backlog) -> bool:
+    """False if there is something to take, or to wait for, after all. Raises `NotDrained`."""
+    if left.ready or left.will_change:
+        return False
+    if left.waiting or left.blocked:
+        raise NotDrained(
+            "todos_left",
+            f"nothing more is ready for {hold.owner}, but some Todos are left: {left.blocked} "
+            f"blocked and {left.waiting} waiting. See which, and why:"
+            + command("todo list", goal_id=hold.tenure.goal.goal_id),
+            waiting=left.waiting,
+            blocked=left.blocked,
+        )
+    return True

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from loopx_sqlite.client import Client
+from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.goals.registry import Path
 from loopx_sqlite.leases import names
 
@@ -85,3 +86,9 @@ class Goal(Client):
             tenure, wait_seconds=wait_seconds, drain=drain, write_worktree=write_worktree
         )
         return Hold(acquisition, margin_seconds=margin_seconds, on_lost=on_lost)
+
+    def verify(self) -> list[Fault]:
+        """Every fault that `db verify` finds in the store; none if it is sound."""
+        from loopx_sqlite.dba.verify import faults_of
+
+        return faults_of(self)

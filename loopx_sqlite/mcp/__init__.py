@@ -1,0 +1,1 @@
+"""An MCP server through which one agent takes and finishes a Goal's Todos."""

@@ -1,0 +1,3 @@
+from tests.support.goals import project
+
+__all__ = ["project"]

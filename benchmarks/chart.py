@@ -14,7 +14,7 @@ def draw(figures):
     scale = figures.scale
     one, several, _ = scale.processes
     renewals = {label: figures.get("renewal", system) for system, label in SYSTEMS.items()}
-    renewals["LoopX"] = figures.get("writes", "renew/8KiB", "loopx", "median_ms")
+    renewals["LoopX, 8 KiB Goal"] = figures.get("writes", "renew/8KiB", "loopx", "median_ms")
 
     def drain(processes):
         return {label: figures.drain(system, processes) for system, label in SYSTEMS.items()}

@@ -80,8 +80,8 @@ def drain(bench):
 
 def interfaces(bench):
     """The same two jobs through the library, the command and MCP, on a Goal with a few Todos."""
-    for provider in PROVIDERS:
-        for interface, count in ("library", WINDOW), ("command", 8), ("mcp", WINDOW):
+    for interface, count in ("library", WINDOW), ("command", 8), ("mcp", WINDOW):
+        for provider in PROVIDERS:
             for job in ("tasks",) if interface == "mcp" else ("renewals", "tasks"):
                 with new_queue(bench, provider, A_FEW_TASKS).client(bench, interface) as client:
                     client(f"time_{job}", count=1)

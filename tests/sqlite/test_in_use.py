@@ -38,6 +38,19 @@ with Goal.open(goal_id, registry) as goal:
     print(len(reads), flush=True)
     sys.stdin.read()
 """
+AFTER_SQLITE3 = """
+import os, sqlite3, sys
+from loopx_sqlite.sqlite.store import SqliteStore
+
+path = sys.argv[1]
+with SqliteStore(path, None) as store:
+    store.identity()
+    before = [os.stat(path + suffix).st_ino for suffix in ("-wal", "-shm")]
+    other = sqlite3.connect(path)
+    other.execute("SELECT cursor FROM head").fetchall()
+    other.close()
+    assert [os.stat(path + suffix).st_ino for suffix in ("-wal", "-shm")] == before
+"""
 IS_LOCKED = """
 import apsw, sys
 try:
@@ -69,6 +82,12 @@ def test_a_goal_renews_while_a_thread_reads_its_store_with_sqlite3(tmp_path, reo
         assert child.returncode == 0
         assert int(reads) > 0
         assert list(project.goal.authority.store().audit()) == []
+
+
+def test_closing_sqlite3_does_not_take_the_wal_from_under_an_open_store(tmp_path):
+    path = testing.build(tmp_path / "store.sqlite", 3)
+
+    assert subprocess.run([sys.executable, "-c", AFTER_SQLITE3, path], check=False).returncode == 0
 
 
 def test_closing_a_store_leaves_another_connection_its_write_lock(tmp_path):

@@ -163,12 +163,12 @@ def test_a_fingerprint_tells_commits_at_one_cursor_apart(site):
 
 
 def test_a_filled_store_passes_its_audit_and_takes_more_commits(site):
-    store = grow(site.open(), 129)
-    append(store, 130)
+    store = grow(site.open(), site.to_reach_a_checkpoint(129))
+    commits = append(store, 130)[1].cursor
     reports = []
 
     assert list(store.audit(lambda done, total: reports.append((done, total)))) == []
-    assert reports[-1] == (130, 130)
+    assert reports[-1] == (commits, commits)
 
 
 @except_on_nokv
@@ -192,7 +192,8 @@ def test_fill_is_all_or_nothing(site):
 
 
 def test_awkward_keys_that_change_across_a_checkpoint_read_back_exactly(site):
-    store = grow(site.open(), 61)
+    start = site.to_reach_a_checkpoint(61)
+    store = grow(site.open(), start)
     scalars = AWKWARD_NUMBERS + AWKWARD_TEXTS
     sent = []
     for number in range(62, 68):
@@ -207,7 +208,7 @@ def test_awkward_keys_that_change_across_a_checkpoint_read_back_exactly(site):
         sent.append(append(store, number, **body)[0])
 
     reopened = site.open()
-    for original, (entry, projection) in zip(sent, reopened.scan(61).transactions, strict=True):
+    for original, (entry, projection) in zip(sent, reopened.scan(start).transactions, strict=True):
         assert projection.text == original.projection.text
         assert canonical.encode(entry.events) == original.events
         assert canonical.encode(entry.receipts) == original.receipts

@@ -36,13 +36,14 @@ def increment(store, name):
 
 @pytest.mark.parametrize("shared", [True, False], ids=["one object", "an object each"])
 def test_threads_lose_no_update(site, shared):
-    store = grow(site.open(), 55)
+    start = site.to_reach_a_checkpoint(55)
+    store = grow(site.open(), start)
     stores = [store if shared else site.open() for _ in range(4)]
 
     together(4, lambda i: [increment(stores[i], f"thread-{i}-{n}") for n in range(5)])
 
     head = site.open().head()
-    assert (head.cursor, head.projection.value()) == (75, {"count": 75})
+    assert (head.cursor, head.projection.value()) == (start + 20, {"count": start + 20})
     assert list(store.audit()) == []
 
 

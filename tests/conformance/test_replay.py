@@ -8,7 +8,7 @@ import pytest
 
 from loopx_sqlite.contract.errors import InvalidInput, OutcomeUnknown
 from loopx_sqlite.contract.store import Commit, Conflict
-from tests.support.stores import append, everything, grow, only, request
+from tests.support.stores import append, everything, except_on_nokv, grow, only, request
 
 STALE, EXISTS = "provider_revision_mismatch", "operation_id_exists"
 
@@ -66,6 +66,7 @@ def test_a_then_b_then_a_again_leaves_b_the_head(site, basis):
     assert store.receipt("op-1")[:2] == a[:2]
 
 
+@except_on_nokv
 @pytest.mark.parametrize("cursor", [1, 2, 64, 65, 66])
 def test_an_operation_in_any_window_is_recovered_with_its_original_revision(site, cursor):
     store = grow(site.open(), 67)

@@ -71,6 +71,10 @@ class Site:
         finally:
             database.close()
 
+    def to_reach_a_checkpoint(self, commits):
+        """`commits`, or just one on NoKV: it has no checkpoints, and each commit is a write."""
+        return 1 if self.provider == "nokv" else commits
+
     def close(self):
         for store in self._opened:
             store.close()
@@ -113,7 +117,7 @@ def only(*providers):
 
 
 on_nokv = only(*nokv.KINDS)
-# NoKV has no empty store, cannot fill one at once, and cannot be used after a fork.
+# NoKV has no empty store, no `fill` and no windows, and cannot be used after a fork.
 except_on_nokv = only(*(name for name in PROVIDERS if name not in nokv.KINDS))
 
 

@@ -55,7 +55,7 @@ class Agent:
             try:
                 getattr(self, action)()
             except Error as error:  # From a read.
-                self.note("error", **described(error))
+                self.note("error", during=action, **described(error))
             time.sleep(self.random.uniform(0, 0.02))
         self.note("finished")
 
@@ -113,7 +113,13 @@ class Agent:
     def revoke(self):
         if held := [each.lease for each in self.goal.leases() if each.active]:
             lease = self.random.choice(held)
-            self.call("revoke", lease.todo_id, epoch=lease.lease_epoch, delay_seconds=3)
+            self.call("revoke", lease.todo_id, epoch=lease.lease_epoch, delay_seconds=6)
+
+    def look(self):
+        """Reads take no lock, and must not fail when the store is changed for another."""
+        self.goal.backlog(self.name)
+        self.goal.history(limit=5)
+        self.goal.show_todo(f"todo_first_{self.random.randrange(OPEN_TODOS)}")  # Perhaps pruned.
 
     def resend(self):
         if self.sent:
@@ -128,6 +134,9 @@ class Agent:
         elif todo_id := self.choose_todo():
             scopes = [f"--write-scope={scope}" for scope in self.choose_scopes()]
             self.run_command("--todo-id", todo_id, *scopes)
+
+    def run_next(self):
+        self.run_command("--next", "--complete")
 
     def run_command(self, *choice):
         key = self.new_name("run")

@@ -25,9 +25,11 @@ WEIGHTS = {
     "transfer": 3,
     "release": 8,
     "complete": 10,
-    "revoke": 1,
+    "revoke": 0.7,
     "resend": 12,
-    "run": 3,
+    "look": 4,
+    "run": 2.5,
+    "run_next": 1.5,
 }
 
 

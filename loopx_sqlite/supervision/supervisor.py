@@ -103,6 +103,8 @@ class _Run:
         command.tell(Kind.DEADLINE, hold.deadline)
         if reason := self._reason_to_stop():
             raise reason
+        if command.returncode is not None:  # Killed while it waited to start.
+            return Outcome(command.returncode, ran=False)
         self._terminal.lend()
         self._started = True
         command.tell(Kind.START, environment)

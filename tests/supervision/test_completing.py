@@ -8,7 +8,15 @@ import time
 import pytest
 
 from loopx_sqlite.leases import times
-from tests.supervision.processes import LOOPX_SQLITE, STAYS, finish, until
+from tests.supervision.processes import (
+    LOOPX_SQLITE,
+    STAYS,
+    descendants,
+    finish,
+    is_running,
+    kill,
+    until,
+)
 
 ANNOUNCE_WAITS = """
 from loopx_sqlite.holding import acquisition
@@ -56,6 +64,7 @@ def test_a_command_that_fails_is_recorded_with_the_reason(runs, script, options,
     assert runs.inspect().status == "released"
 
 
+@pytest.mark.system
 def test_without_complete_a_timeout_only_releases(runs):
     script = "trap '' TERM; sleep 600"
     result = runs.run(script, "--timeout", 0.1, "--grace-seconds", 0.05, todo=None)
@@ -77,6 +86,7 @@ def test_a_drain_tries_other_work_first_then_blocks_the_todo_and_exits_1(runs):
     assert runs.goal.show_todo("todo_work").status == "blocked"
 
 
+@pytest.mark.system
 def test_the_command_may_complete_or_fail_the_todo_itself(runs):
     script = f"""
         if [ $LOOPX_TODO_ID = todo_other ]; then {LOOPX_SQLITE} todo complete; exit 1; fi
@@ -117,6 +127,7 @@ def test_an_interrupt_ends_a_drain_and_is_neither_success_nor_failure(runs):
     assert reasons(runs) == []
 
 
+@pytest.mark.system
 def test_a_drain_goes_on_after_losing_a_lease(runs):
     run = start_drain(runs, f"if mkdir tried 2>&-; then {STAYS}; fi")
     runs.pid("leader")
@@ -131,6 +142,20 @@ def test_a_mistyped_command_ends_a_drain_and_fails_no_todo(runs):
     assert [event.action for event in runs.goal.history()] == ["release", "acquire"]
 
 
+@pytest.mark.system
+def test_a_process_that_was_killed_before_its_todo_came_fails_no_todo(runs):
+    runs.project.acquire(owner="agent-b")
+    run = runs.start("true", "--complete", "--wait", 60, prelude=ANNOUNCE_WAITS)
+    until((runs.directory / "waiting").exists)
+    _standby, _guardian, waiting_process = descendants(run.pid)
+    kill(waiting_process)
+    until(lambda: not is_running(waiting_process))
+    runs.project.release(1, owner="agent-b")
+    assert finish(run).status == 137
+    assert runs.actions() == ["acquire", "release", "acquire", "release"]
+
+
+@pytest.mark.system
 def test_a_run_killed_before_it_hears_which_todo_it_got_still_releases_it(runs):
     prelude = """
 import os
@@ -143,6 +168,7 @@ Goal.acquire_next = lambda *a, **k: acquire_next(*a, **k) and os.kill(os.getpid(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts descriptors in /proc")
+@pytest.mark.system
 def test_a_drain_keeps_no_descriptor_from_one_todo_to_the_next(runs):
     runs.goal.import_todos([{"text": f"Do {number}"} for number in range(6)])
     status, stdout, _ = drain(runs, "ls /proc/$PPID/fd | wc -l; ls /proc/$$/fd | wc -l")

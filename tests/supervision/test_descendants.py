@@ -51,16 +51,15 @@ ENDINGS = {
     "run killed": (lambda runs, run: run.kill(), -9),
     "guardian killed": (lambda runs, run: kill(runs.guardian()), 75),
 }
-QUICK = {("group", "exit"), ("timeout", "term"), ("setsid", "term")}
+QUICK = {("group", "exit"), ("timeout", "term"), ("setsid", "loss"), ("daemon", "run killed")}
 
 
 @pytest.mark.parametrize(
     ("escape", "ending"),
     [
-        pytest.param(escape, ending, marks=() if quick else pytest.mark.system)
+        pytest.param(escape, ending, marks=() if (escape, ending) in QUICK else pytest.mark.system)
         for escape in ESCAPES
         for ending in ENDINGS
-        for quick in [escape == "daemon" or (escape, ending) in QUICK]
     ],
 )
 def test_a_descendant_is_gone_before_the_release(runs, escape, ending):
@@ -80,6 +79,7 @@ def test_a_detached_descendant_is_asked_to_end_before_it_is_killed(runs):
     assert finish(run)[:2] == (0, "cleaned up\n")
 
 
+@pytest.mark.system
 def test_a_descendant_that_keeps_moving_to_a_new_pid_is_stopped(runs):
     hop = """
 import os, signal, time
@@ -95,6 +95,7 @@ print("never stopped")
     assert runs.inspect().status == "released"
 
 
+@pytest.mark.system
 def test_the_command_is_stopped_though_its_guardian_and_the_standby_were_suspended(runs):
     run = start(runs, ESCAPES["daemon"])
     guardian = runs.guardian()
@@ -103,6 +104,7 @@ def test_the_command_is_stopped_though_its_guardian_and_the_standby_were_suspend
     assert finish(run, "\n") == (0, "work running: False\n", "")
 
 
+@pytest.mark.system
 def test_the_lease_is_not_released_if_nothing_is_left_to_vouch_for_the_descendants(runs):
     run = start(runs, ESCAPES["daemon"])
     guardian = runs.guardian()
@@ -125,6 +127,7 @@ def test_leave_detached_spares_a_daemon_but_not_the_group(runs):
 
 
 @pytest.mark.parametrize(("escape", "status"), [("", 0), ("setsid", 75)])
+@pytest.mark.system
 def test_on_other_systems_the_lease_is_kept_while_a_descendant_is_known(runs, escape, status):
     work = f"{escape} sh -c 'echo $$ > work; exec sleep 600' >&- 2>&- &"
     result = finish(start(runs, work, prelude=NOT_LINUX), "\n")
@@ -134,6 +137,7 @@ def test_on_other_systems_the_lease_is_kept_while_a_descendant_is_known(runs, es
 
 
 @pytest.mark.parametrize("ending", ["exit", "guardian killed"])
+@pytest.mark.system
 def test_a_child_that_run_inherited_from_its_shell_is_left_alone(runs, ending):
     inherit = """
 import subprocess
@@ -146,6 +150,15 @@ print(sleeper.pid, file=open("bystander", "w"), flush=True)
     assert is_running(runs.pid("bystander"))
     kill(runs.pid("bystander"))
     assert not is_running(runs.pid("work"))
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("proc", [[], ["--mount-proc"]], ids=["the host's /proc", "its own /proc"])
+def test_descendants_are_stopped_when_run_is_process_1_of_a_container(runs, proc):
+    script = ESCAPES["daemon"] + "until [ -s work ]; do sleep 0.01; done"
+    words = ["unshare", "--pid", "--fork", *proc, *runs.words(script, "--grace-seconds", 0.05)]
+    assert subprocess.run(words, cwd=runs.directory, timeout=60).returncode == 0
+    assert runs.inspect().status == "released"
 
 
 def test_a_later_process_with_the_pid_of_a_descendant_is_not_signalled():

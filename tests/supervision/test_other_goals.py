@@ -67,3 +67,23 @@ def test_a_restore_stops_the_command_and_says_so(runs):
     status, _, stderr = finish(run)
     assert (status, is_running(leader)) == (75, False)
     assert "goal_restored" in stderr
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("provider", ["file", "postgresql"])
+def test_two_workers_drain_a_backlog_on_any_provider(tmp_path, postgres_dsn, provider):
+    script = "mkdir $LOOPX_TODO_ID 2>&- && exit 1; echo $LOOPX_TODO_ID"
+    with Project(tmp_path, provider, real_time=True) as project, Runs(project) as runs:
+        project.goal.add_todo("Last", todo_id="todo_last", after=["todo_work", "todo_other"])
+        workers = [runs.start(script, "--drain", "--complete", todo=None) for _ in range(2)]
+        results = list(map(finish, workers))
+    assert [result.status for result in results] == [0, 0]
+    done = "".join(result.stdout for result in results).split()
+    assert sorted(done) == ["todo_last", "todo_other", "todo_work"]
+
+
+def test_complete_on_an_unpromoted_goal_is_refused_before_the_work(tmp_path):
+    with Unpromoted(tmp_path, real_time=True) as project, Runs(project) as runs:
+        status, stdout, stderr = runs.run("echo ran", "--complete")
+    assert (status, stdout) == (75, "")
+    assert "promote" in stderr

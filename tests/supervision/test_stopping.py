@@ -88,20 +88,15 @@ def test_a_lost_lease_stops_the_whole_group(runs):
     assert not any(map(is_running, family(runs)))
 
 
-@pytest.mark.parametrize(
-    "run_is",
-    [
-        "suspended",
-        *(pytest.param(case, marks=pytest.mark.system) for case in ("awake", "in its grace")),
-    ],
-)
+@pytest.mark.system
+@pytest.mark.parametrize("run_is", ["awake", "suspended", "in its grace"])
 def test_a_revoked_command_is_gone_before_others_are_let_in_whatever_its_grace(runs, run_is):
     short_silence = "from loopx_sqlite.supervision import lookout; lookout._SILENCE_SECONDS = 0.1"
     prelude = "" if run_is == "awake" else short_silence
     run = start(runs, STUBBORN_FAMILY, "--grace-seconds", 100, prelude=prelude)
     if run_is != "awake":
         run.send_signal(signal.SIGSTOP if run_is == "suspended" else signal.SIGTERM)
-    runs.goal.revoke("todo_work", epoch=1, reason="stuck", delay_seconds=2)
+    runs.goal.revoke("todo_work", epoch=1, reason="stuck", delay_seconds=3)
     await_end(family(runs))
     assert runs.inspect().keeps_others_out
 

@@ -96,6 +96,7 @@ def test_ctrl_c_ends_the_command_and_the_script_around_it(runs, shell):
     ],
     ids=["in the background", "with the terminal"],
 )
+@pytest.mark.system
 def test_ctrl_c_ends_a_drain_and_neither_completes_nor_fails_the_todo(runs, shell, script):
     shell.type(line(runs, script, "--drain", "--complete", todo=None) + "\n")
     runs.pid("leader")

@@ -3,19 +3,17 @@
 import glob
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
-from file_provider import salvage
 from file_provider.journal import Journal
 from file_provider.provider import PROVIDER
+from file_provider.salvage import DamagedDocument
 from file_provider.store import LOCK_WAIT_SECONDS, FileStore
 from loopx_sqlite.contract import files, maintenance
 from loopx_sqlite.contract.lock import FileLock
-from loopx_sqlite.contract.maintenance import LocalMaintenance, StateAt
-from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Proved, StateAt
 from loopx_sqlite.contract.provider import Address
 from loopx_sqlite.contract.store import (
-    Entry,
     Head,
     Store,
     identity_pattern,
@@ -31,11 +29,14 @@ class FileMaintenance(LocalMaintenance[FileStore]):
         shutil.copyfile(source, staged)  # Writers replace it whole.
 
     def salvage_without_head(self, store: FileStore, goal_id: str) -> StateAt | None:
-        return salvage.newest_state(store.path, goal_id)
+        return DamagedDocument(store.path, goal_id).newest_state()
 
-    def transactions(
-        self, store: FileStore, after: int, head: Head
-    ) -> Iterator[tuple[Entry, Projection]]:
+    def provable_commits(
+        self, store: FileStore, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+    ) -> Generator[Proved, None, None]:
+        return DamagedDocument(store.path, goal_id).commits(first, last)
+
+    def transactions(self, store: FileStore, after: int, head: Head) -> Iterator[Proved]:
         if head.cursor - after <= maintenance.PAGE_COMMITS:
             return super().transactions(store, after, head)
         # Each page would read the whole document again.

@@ -1,34 +1,70 @@
-"""The newest state that can still be proved in a damaged document."""
+"""What can still be proved in a damaged document."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
 from loopx_sqlite.contract import deltas, files
-from loopx_sqlite.contract.chain import Chain, Link
-from loopx_sqlite.contract.maintenance import UNREADABLE, StateAt
+from loopx_sqlite.contract.chain import Chain
+from loopx_sqlite.contract.maintenance import UNREADABLE, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Entry, identity_pattern
 
 
-def newest_state(path: str, goal_id: str) -> StateAt | None:
-    text = (files.read(path) or b"").decode(errors="replace")
-    records, heads = _pieces(text)
-    shared = files.read(f"{path.rpartition('/')[0]}/store-identity") or b""
-    identities = set(re.findall(identity_pattern("file"), text + shared.decode(errors="replace")))
-    chains = [Chain(path, "committed", goal_id, identity) for identity in identities]
-    for position, cursor in enumerate(sorted(records, reverse=True)):
-        for chain in chains:
-            for head in () if position else heads:
+class DamagedDocument:
+    """A seal covers its commit's cursor, body and whole state, so each commit proves by itself."""
+
+    def __init__(self, path: str, goal_id: str) -> None:
+        text = (files.read(path) or b"").decode(errors="replace")
+        self._records, self._heads = _pieces(text)
+        shared = files.read(f"{path.rpartition('/')[0]}/store-identity") or b""
+        found = re.findall(identity_pattern("file"), text + shared.decode(errors="replace"))
+        self._chains = [Chain(path, "committed", goal_id, identity) for identity in set(found)]
+
+    def newest_state(self) -> StateAt | None:
+        for start in sorted(set(map(deltas.checkpoint_of, self._records)), reverse=True):
+            newest = None
+            for entry, state in self.commits(start, start + deltas.WINDOW - 1):
+                newest = entry.cursor, state
+            if newest:
+                return newest
+        return None
+
+    def commits(self, first: int, last: int) -> Generator[Proved, None, None]:
+        state, start, newest = None, deltas.checkpoint_of(first), max(self._records, default=0)
+        for cursor in sorted(each for each in self._records if start <= each <= last):
+            state = self._state_at(cursor, state)
+            if cursor < first:
+                continue
+            proved = self._proved(cursor, state) if state else None
+            for head in self._heads if cursor == newest else ():
                 with suppress(*UNREADABLE):
-                    if _seals(chain, records, cursor, state := Projection.of(head)):
-                        return cursor, state
-            with suppress(deltas.BadDelta, *UNREADABLE):
-                window = range(deltas.checkpoint_of(cursor), cursor + 1)
-                return cursor, chain.extended([_link(records, at) for at in window]).newest
-    return None
+                    proved = proved or self._proved(cursor, Projection.of(head))
+            if proved:
+                yield proved
+
+    def _state_at(self, cursor: int, before: Projection | None) -> Projection | None:
+        """Unproved."""
+        with suppress(deltas.BadDelta, *UNREADABLE):
+            stored = self._records[cursor]["state"]
+            if "projection" in stored:
+                return Projection.of(stored["projection"])
+            return before and before.edited(deltas.unwrap(stored["delta"]))
+        return None
+
+    def _proved(self, cursor: int, state: Projection) -> Proved | None:
+        with suppress(*UNREADABLE):
+            record = self._records[cursor]
+            body = record["operation_id"], record["events"], record["receipts"]
+            entry = Entry(cursor, record["provider_revision"], *body)
+            previous = self._records[cursor - 1]["provider_revision"] if cursor > 1 else None
+            for chain in self._chains:
+                seal = chain.seal(cursor, previous, entry.as_commit(state))
+                if entry.revision == f"file:{cursor}:{seal[:24]}":
+                    return entry, state
+        return None
 
 
 def _pieces(text: str) -> tuple[dict[int, Any], list[Any]]:
@@ -51,22 +87,3 @@ def _values_at(text: str, pattern: str) -> Iterator[Any]:
     for match in re.finditer(pattern, text):
         with suppress(ValueError, RecursionError):
             yield decoder.raw_decode(text, match.end())[0]
-
-
-def _seals(chain: Chain, records: dict[int, Any], cursor: int, state: Projection) -> bool:
-    record = records[cursor]
-    entry = Entry(cursor, "", record["operation_id"], record["events"], record["receipts"])
-    seal = chain.seal(cursor, _previous(records, cursor), entry.as_commit(state))
-    return bool(record["provider_revision"] == f"file:{cursor}:{seal[:24]}")
-
-
-def _link(records: dict[int, Any], cursor: int) -> Link:
-    record = records[cursor]
-    state, seal = record["state"], record["provider_revision"].rpartition(":")[2]
-    change = state["projection"] if "projection" in state else deltas.unwrap(state["delta"])
-    body = record["operation_id"], record["events"], record["receipts"]
-    return Link(cursor, *body, change, _previous(records, cursor), seal.ljust(24, "?"))
-
-
-def _previous(records: dict[int, Any], cursor: int) -> Any:
-    return records[cursor - 1]["provider_revision"] if cursor > 1 else None

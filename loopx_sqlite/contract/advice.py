@@ -10,7 +10,8 @@ def command(words: str, **options: object) -> str:
 
 
 def restore_command(goal_id: str, source: str = "current") -> str:
-    return command("db restore", goal_id=goal_id, **{"from": source}) + " --execute"
+    """The plan alone: a restore loses something, and its plan says what."""
+    return command("db restore", goal_id=goal_id, **{"from": source})
 
 
 def join_command(goal_id: str, tenant_id: str) -> str:

@@ -6,7 +6,7 @@ the old one is kept there afterwards. Every step of a replacement is safe to rep
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
@@ -28,6 +28,9 @@ from loopx_sqlite.contract.verdict import CommitCounter, Expectation, Verdict
 
 StateAt = tuple[int, Projection]
 """A cursor, and the state that its commit left."""
+Proved = tuple[Entry, Projection]
+"""A commit, and the state that it left."""
+LAST_CURSOR = 2**62
 UNREADABLE = (Error, ValueError, LookupError, TypeError, AttributeError)
 """What making sense of damaged data can raise."""
 STAGING = "incoming"
@@ -59,6 +62,12 @@ class Maintenance(ABC, Generic[_S]):
     @abstractmethod
     def salvage_without_head(self, store: _S, goal_id: str) -> StateAt | None: ...
 
+    @abstractmethod
+    def provable_commits(
+        self, store: _S, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+    ) -> Generator[Proved, None, None]:
+        """Those from `first` to `last` whose digests hold, in order, whatever else is damaged."""
+
     def state_at(self, store: _S, cursor: int) -> Projection:
         return store.scan(cursor - 1, 1).transactions[0][1]
 
@@ -68,7 +77,7 @@ class Maintenance(ABC, Generic[_S]):
             return 0, iter(())
         return head.cursor, _scanned_states(store, head)
 
-    def transactions(self, store: _S, after: int, head: Head) -> Iterator[tuple[Entry, Projection]]:
+    def transactions(self, store: _S, after: int, head: Head) -> Iterator[Proved]:
         """The proved commits past the cursor `after`, up to `head`, in bounded memory."""
         state_bytes = len(head.projection.text)
         while after < head.cursor:
@@ -225,6 +234,14 @@ def backup_exists(path: str) -> InvalidInput:
         "backup_exists",
         f"the name {path} is taken, and a backup never overwrites. Nothing was written. "
         "Choose another.",
+    )
+
+
+def backup_failed(source: str, destination: str, cause: object) -> Error:
+    return StoreUnavailable(
+        "backup_failed",
+        f"cannot copy {source} into {os.path.dirname(destination) or '.'}: {cause}. No copy was "
+        "left. Free some space there or choose another disk, then try again.",
     )
 
 

@@ -1,5 +1,6 @@
 """Backing a store up while it is in use, into one new file that has passed the full audit."""
 
+import errno
 import os
 from contextlib import closing
 from itertools import islice
@@ -8,7 +9,7 @@ from loopx_sqlite import providers
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
-from loopx_sqlite.contract.maintenance import backup_exists, discard_store, new_copy
+from loopx_sqlite.contract.maintenance import backup_exists, backup_failed, discard_store, new_copy
 from loopx_sqlite.contract.store import Progress
 from loopx_sqlite.dba.replace.history_copy import HistoryCopy
 from loopx_sqlite.dba.target import Target
@@ -23,6 +24,15 @@ def back_up(target: Target, destination: str, progress: Progress | None = None) 
         raise backup_exists(path)
     if target.goal:
         target.goal.authority.store().head()  # A copy would not show that it is rolled back.
+    try:
+        return _write_and_prove(target, path, progress)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise backup_failed(target.name, path, "that disk is full, or too nearly so") from error
+
+
+def _write_and_prove(target: Target, path: str, progress: Progress | None) -> JsonObject:
     kind = providers.local_maintenance(target.store.provider if target.path else providers.DEFAULT)
     with new_copy(path, kind.side_files) as staged:
         if target.path:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from loopx_sqlite import providers
 from loopx_sqlite.contract import canonical, files
-from loopx_sqlite.contract.advice import join_command, restore_command
+from loopx_sqlite.contract.advice import command, join_command, restore_command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
     Busy,
@@ -143,7 +143,8 @@ def require_file(layout: Layout, path: str) -> None:
 def from_backup(goal_id: str) -> str:
     """The ways forward for a Goal of whose store nothing is left."""
     return (
-        f"Restore a backup:{restore_command(goal_id, 'FILE')}\n"
+        f"Put the store back if it was moved. Or restore a backup:"
+        f"{restore_command(goal_id, 'FILE')}\n"
         f"Without one, start again with no Todos:{restore_command(goal_id, 'empty')}"
     )
 
@@ -155,17 +156,17 @@ def require_identity(layout: Layout, store: Store) -> None:
     except Error as error:
         store.close()
         if error.code == MISMATCH and not providers.get(store.provider).is_shared:
-            raise StoreUnsupported(error.message + _last_resort(layout), MISMATCH) from error
+            raise StoreUnsupported(error.message + _verify_first(layout), MISMATCH) from error
         if error.code in (MISMATCH, UNAVAILABLE, "store_retired") or isinstance(error, Busy):
             raise
         if error.code == "existing_authority_missing":
             message = f"{error.message} {from_backup(layout.goal_id)}"
             raise GoalUnavailable(STORE_MISSING, message) from error
         faults = error.facts if isinstance(error, StoreDamaged) else {}
-        last_resort = "" if error.status == "unavailable" else _last_resort(layout)
+        advice = "" if error.status == "unavailable" else _verify_first(layout)
         raise GoalUnavailable(
             "local_authority_provider_open_failed",
-            error.message + last_resort,
+            error.message + advice,
             provider_reason_code=error.code,
             **faults,
         ) from error
@@ -188,6 +189,11 @@ def _is_selector(selector: Any, goal_id: str) -> bool:
 def _store_needing_selector(layout: Layout) -> str | None:
     found = layout.local_stores().items()
     return next((path for name, path in found if name != providers.WITHOUT_SELECTOR), None)
+
+
+def _verify_first(layout: Layout) -> str:
+    verify = command("db verify", goal_id=layout.goal_id)
+    return f"\nSee whether a repair can mend it:{verify}{_last_resort(layout)}"
 
 
 def _last_resort(layout: Layout) -> str:

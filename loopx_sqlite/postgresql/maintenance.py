@@ -2,9 +2,11 @@
 
 import os
 import socket
+from collections.abc import Generator
 
-from loopx_sqlite.contract.errors import Refused, StoreUnsupported
-from loopx_sqlite.contract.maintenance import SharedMaintenance, StateAt
+from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
+from loopx_sqlite.contract.errors import Refused, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, Proved, SharedMaintenance, StateAt
 from loopx_sqlite.contract.provider import Address
 from loopx_sqlite.postgresql.provider import PROVIDER
 from loopx_sqlite.postgresql.store import PostgresStore
@@ -13,6 +15,24 @@ from loopx_sqlite.postgresql.store import PostgresStore
 class PostgresMaintenance(SharedMaintenance[PostgresStore]):
     def salvage_without_head(self, store: PostgresStore, goal_id: str) -> StateAt | None:
         return store.newest_provable()
+
+    def provable_commits(
+        self, store: PostgresStore, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+    ) -> Generator[Proved, None, None]:
+        row, newest = store.record.row(), store.newest_provable()
+        if not (row and newest):
+            return
+        for start in range(checkpoint_of(first), min(last, newest[0]) + 1, WINDOW):
+            begin, end = max(start, first), min(start + WINDOW - 1, last, newest[0])
+            while end >= begin:
+                try:
+                    chain = store._read_chain(row, start, end)
+                except StoreDamaged as damage:
+                    end = min(damage.faults[0].cursor or end, end) - 1
+                    continue
+                entries = (chain.entry(at, row.revision(at)) for at in range(begin, end + 1))
+                yield from zip(entries, chain.projections(begin, end), strict=True)
+                break
 
     def existing(self, address: Address) -> PostgresStore | None:
         with _open(address, existing_only=False) as store:

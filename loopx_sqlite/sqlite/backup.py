@@ -1,14 +1,15 @@
 """Copying a store, page for page, while it is in use and whether or not it is sound."""
 
 import os
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import apsw
 
-from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnavailable
-from loopx_sqlite.contract.maintenance import discard_store, new_copy
-from loopx_sqlite.sqlite.connection import BUSY_SECONDS, translate
+from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged
+from loopx_sqlite.contract.maintenance import backup_failed, discard_store, new_copy
+from loopx_sqlite.sqlite import on_disk
+from loopx_sqlite.sqlite.failures import BUSY_SECONDS, obstacle, translate
 from loopx_sqlite.sqlite.paths import SIDE_FILES
 
 _JOURNAL_MODE_OFFSET = 18  # Two bytes of the header: 1 for a rollback journal, 2 for WAL.
@@ -51,29 +52,43 @@ def open_damaged(path: str) -> apsw.Connection:
     return connection
 
 
+@contextmanager
+def reading_damaged(path: str) -> Iterator[apsw.Connection]:
+    """`open_damaged`, for reading only. It serves a full disk and a read-only directory too."""
+    with ExitStack() as stack:
+        connection = stack.enter_context(closing(open_damaged(path)))
+        try:
+            with suppress(apsw.CorruptError, apsw.NotADBError, apsw.SQLError, UnicodeDecodeError):
+                connection.pragma("user_version")  # The first read makes the -shm file.
+        except (apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError, apsw.FullError) as error:
+            connection.close()
+            connection = stack.enter_context(on_disk.unlocked_read(path, error))
+            connection.config(apsw.SQLITE_DBCONFIG_WRITABLE_SCHEMA, 1)
+        yield connection
+
+
 def discard_database(path: str) -> None:
     discard_store(path, SIDE_FILES)
 
 
 def copy_pages(source: str, staged: str) -> None:
     try:
-        with (
-            closing(open_damaged(source)) as original,
-            closing(apsw.Connection(os.path.abspath(staged))) as copy,
-        ):
-            copy.pragma("journal_mode", "off")  # A failed copy is thrown away,
-            copy.pragma("synchronous", "off")  # and a finished one is synced once.
-            with copy.backup("main", original, "main") as backup:
-                backup.step()  # All at once: in steps, each commit would start it again.
-    except (apsw.FullError, apsw.IOError) as error:
-        raise StoreUnavailable(
-            "backup_failed",
-            f"cannot copy {source} into {os.path.dirname(staged) or '.'}: {error}. "
-            "No copy was left. Check the free space there, then try again.",
-        ) from error
+        with reading_damaged(source) as original:
+            _copy_into(original, source, staged)
     except apsw.Error as error:
         raise translate(error, source) from error
     # Leave WAL mode, so that reading the copy creates nothing. The pragma needs a sound schema.
     with open(staged, "r+b", buffering=0) as file:
         file.seek(_JOURNAL_MODE_OFFSET)
         file.write(b"\1\1")
+
+
+def _copy_into(original: apsw.Connection, source: str, staged: str) -> None:
+    try:
+        with closing(apsw.Connection(os.path.abspath(staged))) as copy:
+            copy.pragma("journal_mode", "off")  # A failed copy is thrown away,
+            copy.pragma("synchronous", "off")  # and a finished one is synced once.
+            with copy.backup("main", original, "main") as backup:
+                backup.step()  # All at once: in steps, each commit would start it again.
+    except (apsw.FullError, apsw.IOError) as error:
+        raise backup_failed(source, staged, obstacle(staged, error) or error) from error

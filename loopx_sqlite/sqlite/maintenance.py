@@ -1,7 +1,7 @@
 """Examining, copying and replacing a SQLite store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -9,7 +9,7 @@ import apsw
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, StoreUnavailable
-from loopx_sqlite.contract.maintenance import LocalMaintenance, StateAt
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Progress
@@ -38,6 +38,11 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
     def salvage_without_head(self, store: SqliteStore, goal_id: str) -> StateAt | None:
         return salvage.newest_state(store.path)
 
+    def provable_commits(
+        self, store: SqliteStore, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+    ) -> Generator[Proved, None, None]:
+        return salvage.provable_commits(store.path, first, last)
+
     def state_at(self, store: SqliteStore, cursor: int) -> Projection:
         # Not `scan`, which proves the next commit too: the last sound state is the one in demand.
         with _snapshot(store) as tx:
@@ -45,8 +50,9 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
 
     def provable_states(self, store: SqliteStore) -> tuple[int, Iterator[StateAt]]:
         with _snapshot(store) as tx:
-            newest, windows = tx.first("read_extent", start=1)[0], tx.rows("examine/list_windows")
-        return newest, salvage.provable_states(store.path, windows)
+            newest = tx.first("read_extent", start=1)[0]
+        found = salvage.provable_commits(store.path, 1, newest)
+        return newest, ((entry.cursor, state) for entry, state in found)
 
     def measure(self, store: SqliteStore) -> JsonObject:
         """Pages, the WAL, and the share of each table and index."""

@@ -1,57 +1,175 @@
-"""Reading what can still be proved in a damaged database."""
+"""Reading what can still be proved in a damaged database.
 
-from collections.abc import Iterator
-from contextlib import closing, suppress
+One lost page fails every query that touches it. So rows are fetched one by one into a database in
+memory, and proved there by verify_window.sql. A commit's digest covers its cursor, its body and its
+whole state, so a commit that proves is sound whatever has become of its neighbours.
+"""
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from hashlib import sha256
+from typing import Any, NamedTuple
 
 import apsw
 
-from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract import canonical, deltas
+from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import StoreDamaged
-from loopx_sqlite.contract.maintenance import UNREADABLE, StateAt, states_at_once
-from loopx_sqlite.contract.projection import Projection
-from loopx_sqlite.sqlite import proofs
-from loopx_sqlite.sqlite.backup import open_damaged
-from loopx_sqlite.sqlite.connection import Database, Transaction, configure
-from loopx_sqlite.sqlite.walk import walk
+from loopx_sqlite.contract.maintenance import (
+    LAST_CURSOR,
+    UNREADABLE,
+    Proved,
+    StateAt,
+    states_at_once,
+)
+from loopx_sqlite.contract.projection import EMPTY, Projection
+from loopx_sqlite.contract.store import Entry
+from loopx_sqlite.sqlite import on_disk
+from loopx_sqlite.sqlite.backup import reading_damaged
+from loopx_sqlite.sqlite.connection import Transaction, configure
+from loopx_sqlite.sqlite.failures import translate
 
-_UNREADABLE = (*UNREADABLE, apsw.Error)
+_SMALLEST_ROW_BYTES = 3 * 64  # Its digests.
+_NO_EDIT = canonical.encode(deltas.wrap([]))  # A checkpoint's commit needs no delta of its own.
+# Not a lock or a lack of memory, which says nothing of what the file holds.
+_DAMAGE = (
+    apsw.CorruptError,
+    apsw.NotADBError,
+    apsw.FormatError,
+    apsw.SQLError,
+    apsw.TooBigError,
+    apsw.IOError,
+    UnicodeDecodeError,
+)
+
+
+class _Row(NamedTuple):
+    operation_id: bytes
+    commit_digest: bytes
+    state_digest: bytes
+    delta: bytes
+    events: bytes
+    receipts: bytes
+
+
+def provable_commits(
+    path: str, first: int = 1, last: int = LAST_CURSOR
+) -> Generator[Proved, None, None]:
+    with _salvaging(path) as file:
+        yield from file.commits(first, last) if file else ()
 
 
 def newest_state(path: str) -> StateAt | None:
-    with suppress(*_UNREADABLE), closing(open_damaged(path)) as connection:
-        # Whatever its WAL holds stays there, and the file is kept as it was found.
-        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-        configure(connection)
-        tx = Transaction(connection, path)
-        tx.rows("transaction/begin_read")
-        best, newest = None, 0
-        with suppress(*_UNREADABLE):
-            cursor, text, digest = tx.first("salvage/read_head")
-            if sha256(text).hexdigest().encode() == digest:
-                best = cursor, Projection.of(canonical.decode(text))
-        with suppress(*_UNREADABLE):
-            newest = tx.first("salvage/find_newest")[0]
-        # The head may be unreadable, or behind the commits.
-        while newest > (best[0] if best else 0):
-            with suppress(*_UNREADABLE):
-                return newest, Projection(proofs.prove_states(tx, newest, newest)[0])
-            newest -= 1
-        return best
-    return None
+    with _salvaging(path) as file:
+        if file is None:
+            return None
+        commit, head = file.last_commit(), file.head()
+    # The head may be behind the commits, and its cursor is under no digest.
+    if head and not (commit and (commit[0] >= head[0] or commit[1] == head[1])):
+        return head
+    return commit
 
 
-def provable_states(path: str, windows: list[tuple[int, int]]) -> Iterator[StateAt]:
-    """Not `scan`, which proves the head first, and so shows nothing if only that is damaged."""
-    with closing(Database(path)) as database:
-        for start, last in windows:
-            with suppress(StoreDamaged), database.transaction() as tx:
-                step = states_at_once(tx.first("read_extent", start=start)[1])
-                states = proofs.prove_states(tx, start, min(start + step - 1, last))
-                yield from enumerate(map(Projection, states), start)
-                # Large states come a few at a time, each walk going on from the one before.
-                for known_at in range(start + step - 1, last, step):
-                    end, known = min(known_at + step, last), states[-1]
-                    faults, states = walk(tx, known_at, end, known=known, states_from=known_at + 1)
-                    proofs.require_sound(tx, faults)
-                    yield from enumerate(map(Projection, states), known_at + 1)
+class _DamagedFile:
+    def __init__(self, file: Transaction, scratch: Transaction) -> None:
+        self._file, self._scratch = file, scratch
+        size = os.path.getsize(file.path) + on_disk.wal(file.path)[1]
+        self._most_commits = size // _SMALLEST_ROW_BYTES  # max(cursor) needs the last page.
+        self._identity = (self._read("read_identity") or [None])[0]
+        scratch.rows("salvage/create_scratch", identity=self._identity)
+
+    def head(self) -> StateAt | None:
+        with suppress(*UNREADABLE):
+            cursor, text, digest = self._read("salvage/read_head")
+            if _digest(text) == digest:
+                return cursor, Projection.of(canonical.decode(text))
+        return None
+
+    def last_commit(self) -> StateAt | None:
+        for start in range(checkpoint_of(self._most_commits + 1), 0, -WINDOW):
+            if next(self.commits(start, start + WINDOW - 1), None):
+                entry, state = deque(self.commits(start, LAST_CURSOR), maxlen=1)[0]
+                return entry.cursor, state
+        return None
+
+    def commits(self, first: int, last: int) -> Iterator[Proved]:
+        last = min(last, self._most_commits)
+        known: bytes | None = EMPTY.text if first <= WINDOW else None
+        for start in range(checkpoint_of(first), last + 1, WINDOW):
+            cursor, end = start, min(start + WINDOW - 1, last)
+            if checkpoint := self._checkpoint(start):
+                if start >= first:
+                    yield from self._prove({start: self._row(start, _NO_EDIT)}, checkpoint)[0]
+                cursor, known = start + 1, checkpoint
+            while known and cursor <= end:
+                run = range(cursor, min(cursor + states_at_once(len(known)), end + 1))
+                proved, known = self._prove({each: self._row(each) for each in run}, known)
+                yield from (commit for commit in proved if commit[0].cursor >= first)
+                cursor = run.stop
+
+    def _prove(
+        self, rows: dict[int, _Row | None], known: bytes
+    ) -> tuple[list[Proved], bytes | None]:
+        """The rows that prove when applied to `known`, and the state that they lead to, if any."""
+        self._scratch.rows("salvage/clear_scratch")
+        for cursor, row in rows.items():
+            if row:
+                self._scratch.rows("salvage/put_scratch", cursor=cursor, **row._asdict())
+        proved, first, last, reached = [], min(rows), max(rows), None
+        verdicts = []
+        with suppress(*_DAMAGE):
+            verdicts = self._scratch.rows(
+                "verify_window", start=first - 1, cursor=last, known=known, states_from=first
+            )
+        for cursor, fault, place, state in verdicts:
+            # The commit digest covers the state too, so it needs no second digest to agree.
+            if (row := rows.get(cursor)) and (not fault or place == "commits.state_digest"):
+                events, receipts = map(canonical.decode, (row.events, row.receipts))
+                revision = f"{self._identity}:{cursor}"
+                entry = Entry(cursor, revision, row.operation_id.decode(), events, receipts)
+                proved.append((entry, Projection(state)))
+            if cursor == last:
+                reached = state
+        return proved, reached
+
+    def _checkpoint(self, start: int) -> bytes | None:
+        """Its text, if either digest of it holds."""
+        text, digest = self._read("salvage/read_checkpoint", start=start) or (None, None)
+        row = text and self._row(start)
+        return text if text and _digest(text) in (digest, row and row.state_digest) else None
+
+    def _row(self, cursor: int, delta: bytes | None = None) -> _Row | None:
+        cells = self._read("salvage/read_commit", cursor=cursor)
+        row = cells and _Row(*cells)
+        return row._replace(delta=delta) if row and delta else row
+
+    def _read(self, query: str, **parameters: int) -> Any:
+        with suppress(*_DAMAGE):
+            return self._file.first(query, **parameters)
+        return None
+
+
+@contextmanager
+def _salvaging(path: str) -> Iterator[_DamagedFile | None]:
+    """None if SQLite does not take the file for a database."""
+    try:
+        with ExitStack() as stack:
+            file = None
+            with suppress(StoreDamaged, *_DAMAGE):
+                connection = stack.enter_context(reading_damaged(path))
+                # Whatever its WAL holds stays there, and the file is kept as it was found.
+                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+                scratch = stack.enter_context(closing(apsw.Connection(":memory:")))
+                configure(connection)
+                configure(scratch)
+                (tx := Transaction(connection, path)).rows("transaction/begin_read")
+                file = _DamagedFile(tx, Transaction(scratch, path))
+            yield file
+    except apsw.Error as error:
+        raise translate(error, path) from error
+
+
+def _digest(text: bytes) -> bytes:
+    return sha256(text).hexdigest().encode()

@@ -1,5 +1,6 @@
 """Copying a history from one store to another, as a stream, and proving that the copy is equal."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 
@@ -31,36 +32,9 @@ class HistoryCopy:
     def fill(self, progress: Progress | None = None) -> None:
         """Copy all there is, and read it back. `StoreDamaged` is always about the source."""
         head = self.head = self._source.head()
-        if head is None:
-            return
-        sent, received = sha256(), sha256()
-        source_damage: list[StoreDamaged] = []
-
-        def counted(stream: Iterable[Commit], done: int, add: Callable[[bytes], None]) -> _Stream:
-            for count, commit in enumerate(stream, done + 1):
-                add(_summary(commit))
-                if progress and count % WINDOW == 0:
-                    progress(count // 2, head.cursor)  # Each is written, and then read back.
-                yield commit
-
-        def history() -> _Stream:
-            try:
-                yield from counted(commits(self._source, 0, head), 0, sent.update)
-            except StoreDamaged as damage:
-                source_damage.append(damage)
-                raise
-
-        try:
-            self._copy.fill(history())
-            copied = self._require_same_head(head)
-            for _ in counted(commits(self._copy, 0, copied), head.cursor, received.update):
-                pass
-        except StoreDamaged as damage:
-            if source_damage:
-                raise
-            raise not_verified(str(damage.faults[0])) from damage
-        if sent.digest() != received.digest():
-            raise not_verified("its history differs from the original's")
+        if head:
+            fill(self._copy, commits(self._source, 0, head), head.cursor, progress)
+            self._require_same_head(head)
 
     def catch_up_early(self) -> None:
         """Catch up while writers are still at work, so that they wait only for the last few."""
@@ -87,6 +61,40 @@ class HistoryCopy:
         if copied is None or (copied.cursor, copied.projection) != (head.cursor, head.projection):
             raise not_verified("its head differs from the original's")
         return copied
+
+
+def fill(copy: Store, history: Iterable[Commit], count: int, progress: Progress | None) -> None:
+    """Write about `count` commits into an empty store, and read them back.
+
+    `StoreDamaged` is always about where `history` comes from.
+    """
+    sent, received = sha256(), sha256()
+    source_damage: list[StoreDamaged] = []
+
+    def counted(stream: Iterable[Commit], done: int, add: Callable[[bytes], None]) -> _Stream:
+        for number, commit in enumerate(stream, done + 1):
+            add(_summary(commit))
+            if progress and number % WINDOW == 0:
+                progress(number // 2, count)  # Each is written, and then read back.
+            yield commit
+
+    def watched() -> _Stream:
+        try:
+            yield from counted(history, 0, sent.update)
+        except StoreDamaged as damage:
+            source_damage.append(damage)
+            raise
+
+    try:
+        copy.fill(watched())
+        if copied := copy.head():
+            deque(counted(commits(copy, 0, copied), count, received.update), maxlen=0)
+    except StoreDamaged as damage:
+        if source_damage:
+            raise
+        raise not_verified(str(damage.faults[0])) from damage
+    if sent.digest() != received.digest():
+        raise not_verified("its history differs from the original's")
 
 
 def append(store: Store, commit: Commit) -> None:

@@ -4,17 +4,22 @@ Nobody knows which epochs the lost commits issued. But a Todo changes hands less
 millisecond, so none of them has caught up with the clock's count of milliseconds.
 """
 
+from collections.abc import Sequence
 from operator import itemgetter
 
+from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.projection import Projection
-from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.leases import names, times
+from loopx_sqlite.contract.store import MAX_COMMIT_BYTES, Commit
+from loopx_sqlite.leases import names, room, times
+from loopx_sqlite.leases.failures import TAKEN_BY_NEXT
 from loopx_sqlite.leases.lease import new_record, parse_counter, released
 from loopx_sqlite.leases.members import EPOCH_FLOOR
 from loopx_sqlite.leases.state import State
 
 _NOBODY = "restore"
+_COMFORTABLE_BYTES = MAX_COMMIT_BYTES * 3 // 4
+_WORKING_BYTES = 256 << 10  # Enough for a hundred leases.
 
 
 def active_todos(*states: State) -> list[str]:
@@ -22,20 +27,23 @@ def active_todos(*states: State) -> list[str]:
     return sorted({todo for todo, lease in leases if lease.get("status") != "released"})
 
 
-def closing_commit(
-    state: State, replaced: Projection | None, now: float, operation_id: str, origin: JsonObject
-) -> Commit:
-    """`replaced` is the state that is being given up, whose epochs count if the clock is behind."""
-    floor = 1 + max(int(now * 1000), _highest(state.projection), _highest(replaced))
-    leases = [_released(state, todo_id, floor, now, operation_id) for todo_id in state.todos]
-    projection = state.projection.edited(
+def next_state(state: State, others: Sequence[Projection], now: float, key: str) -> Projection:
+    """`others` are the states being given up, whose epochs count if the clock is behind."""
+    floor = 1 + max(int(now * 1000), *map(_highest, (state.projection, *others)))
+    leased = set(state.leases).union(*(_leased_todos(other) for other in others))
+    records = {todo_id: _released(state, todo_id, floor, now, key) for todo_id in state.todos}
+    leases = sorted(_that_fit(state, records, leased), key=itemgetter("todo_id"))
+    return state.projection.edited(
         [
-            {"op": "set", "path": ["leases"], "value": sorted(leases, key=itemgetter("todo_id"))},
+            {"op": "set", "path": ["leases"], "value": leases},
             {"op": "set", "path": [EPOCH_FLOOR], "value": floor},
         ]
     )
-    ended = active_todos(state)
-    record = {"operation_id": operation_id, "goal_id": state.goal_id, EPOCH_FLOOR: floor, **origin}
+
+
+def closing_commit(state: State, after: Projection, key: str, origin: JsonObject) -> Commit:
+    ended, floor = active_todos(state), after.member(EPOCH_FLOOR)
+    record = {"operation_id": key, "goal_id": state.goal_id, EPOCH_FLOOR: floor, **origin}
     event = {
         "schema_version": "loopx_sqlite_restore_event_v1",
         "targets": [f"lease:{todo_id}" for todo_id in ended],
@@ -43,11 +51,30 @@ def closing_commit(
     receipt = {"schema_version": "loopx_sqlite_restore_receipt_v1", "leases_ended": ended}
     return Commit(
         expected_revision=None,
-        operation_id=operation_id,
-        projection=projection,
+        operation_id=key,
+        projection=after,
         events=[record | event],
         receipts=[record | receipt],
+        any_size=True,  # A state at the very limit has no room for this receipt.
     )
+
+
+def _that_fit(state: State, records: dict[str, JsonObject], leased: set[str]) -> list[JsonObject]:
+    """We go by the floor, so a record only tells LoopX of it. Room for work comes before that."""
+    sizes = {todo_id: len(canonical.encode(record)) + 1 for todo_id, record in records.items()}
+    old_bytes = len(state.projection.member_text("leases"))
+    rest = len(state.projection.text) - old_bytes
+    if rest + sum(sizes.values()) <= _COMFORTABLE_BYTES:
+        return list(records.values())
+    spare = min(
+        max(_COMFORTABLE_BYTES - rest, old_bytes + _WORKING_BYTES),
+        MAX_COMMIT_BYTES - room.needed(rest + _WORKING_BYTES, {}),
+    )
+    fitting = []
+    for todo_id in sorted(leased & records.keys(), key=lambda key: (state.todos[key]["done"], key)):
+        if (spare := spare - sizes[todo_id]) >= 0:
+            fitting.append(records[todo_id])
+    return fitting
 
 
 def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> JsonObject:
@@ -55,6 +82,7 @@ def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> J
     lease = blank | state.leases.get(todo_id, {})
     if lease.get("status") != "released":
         lease = released(lease, now)
+        lease.pop(TAKEN_BY_NEXT, None)  # It may have been renewed since, so it has not failed.
     # A restore is also the way out of a record that the lease rules call corrupt.
     scopes = lease["write_scopes"]
     if not (isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)):
@@ -67,12 +95,18 @@ def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> J
     return lease | {"version": version, "lease_epoch": max(floor, epoch)}
 
 
-def _highest(projection: Projection | None) -> int:
-    if projection is None:
-        return 0
+def _lease_records(projection: Projection) -> list[JsonObject]:
+    """Of a state that need not be valid."""
     leases = projection.member("leases")
-    records = leases if isinstance(leases, list) else []
-    epochs = [lease.get("lease_epoch") for lease in records if isinstance(lease, dict)]
+    return [each for each in leases if isinstance(each, dict)] if isinstance(leases, list) else []
+
+
+def _leased_todos(projection: Projection) -> set[str]:
+    return {str(lease.get("todo_id")) for lease in _lease_records(projection)}
+
+
+def _highest(projection: Projection) -> int:
+    epochs = [lease.get("lease_epoch") for lease in _lease_records(projection)]
     # One Todo that has all but run out of epochs must not use up those of the others.
     counters = filter(None, map(parse_counter, [projection.member(EPOCH_FLOOR), *epochs]))
     return max((epoch for epoch in counters if epoch < MAX_SAFE_INTEGER // 2), default=0)

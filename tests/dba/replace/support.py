@@ -33,10 +33,12 @@ def back_up(project, name="backup"):
 
 
 def follow_advice(project, message, containing=""):
-    """Run the first command in a refusal that has this text."""
+    """Run the first command in a refusal that has this text. If that is a plan, carry it out."""
     commands = (line for line in message.split("\n") if line.startswith("  loopx-sqlite "))
     words = shlex.split(next(line for line in commands if containing in line))[1:]
-    return ok(cli.call("--registry", project.registry, "--format", "json", *words))
+    call = ["--registry", project.registry, "--format", "json", *words]
+    done = ok(cli.call(*call))
+    return ok(cli.call(*call, "--execute")) if done.get("status") == "planned" else done
 
 
 def history(project):

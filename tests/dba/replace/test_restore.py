@@ -253,7 +253,7 @@ def test_every_known_damage_has_a_way_forward(project_on, provider, stride):
         damage.apply(path)
         result = project.call("db restore", "--from", "current", "--execute")
         if result.status and refused(result) == "provider_protocol_violation":
-            result = project.call("db restore", "--from", "current", "--execute", "--head-only")
+            result = project.call("db restore", "--from", "current", "--execute", "--salvage")
         if result.status:
             assert damage.name in ("history:deleted", "file:emptied", "file:header_overwritten")
             assert refused(result) == "nothing_to_restore", damage.name
@@ -275,7 +275,7 @@ def test_damage_to_the_head_falls_back_to_the_newest_provable_commit(any_project
     else:
         testing.truncate(project.store_path, os.path.getsize(project.store_path) - 500)
     done = restore(project, "current")
-    assert (done["source_cursor"], done["history_kept"], done["todo_count"]) == ("5", False, 3)
+    assert (done["source_cursor"], done["history_kept"], done["todo_count"]) == ("5", True, 3)
     assert works(project)
 
 
@@ -295,7 +295,7 @@ def test_a_damaged_server_gives_its_newest_provable_commit(
     project.renew(1)
     postgres_server.sql(f"UPDATE loopx_sqlite.{damage}")
     done = restore(project, "current")
-    assert (done["source_cursor"], done["history_kept"], done["todo_count"]) == (newest, False, 2)
+    assert (done["source_cursor"], done["history_kept"], done["todo_count"]) == (newest, True, 2)
     assert works(project)
 
 
@@ -327,7 +327,7 @@ def test_a_mistyped_tenant_makes_no_second_goal(project_on, postgres_server, has
     assert postgres_server.sql("SELECT tenant_id FROM loopx_sqlite.stores") == [("default",)]
 
 
-def test_a_damaged_backup_is_used_only_when_asked_for_its_head(project):
+def test_a_damaged_backup_is_used_only_when_asked_to_salvage_it(project):
     project.acquire()
     backup = back_up(project)
     testing.set_cell(backup, "commits", "events", "[]", 2)

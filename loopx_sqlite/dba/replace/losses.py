@@ -1,0 +1,136 @@
+"""What a restore gives up: acknowledged commits, and Todos. Each is counted, or "unknown"."""
+
+from bisect import bisect_left
+from contextlib import suppress
+
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.maintenance import StateAt
+from loopx_sqlite.contract.store import Store
+from loopx_sqlite.contract.verdict import Expectation
+from loopx_sqlite.dba.replace.remains import Remains, prunes_of
+from loopx_sqlite.dba.replace.restore_source import Taken
+from loopx_sqlite.goals import witness
+from loopx_sqlite.goals.layout import Layout
+from loopx_sqlite.goals.selector import Place
+from loopx_sqlite.leases import members
+from loopx_sqlite.leases.read_model import BadState
+from loopx_sqlite.leases.retention import Retention
+from loopx_sqlite.leases.state import State
+
+UNKNOWN = "unknown"
+
+
+class Replaced:
+    """The store that a restore replaces, and how far the Goal's history is known to have got."""
+
+    def __init__(self, layout: Layout, place: Place, remains: Remains | None) -> None:
+        self.witnessed = witnessed = _witnessed(layout, place)  # First, so that it is not ahead.
+        self.remains, self.identity = remains, place.identity
+        self.newest: StateAt | None = remains.newest() if remains else None
+        self.state = remains.valid(self.newest[1]) if remains and self.newest else None
+        self.readable = self.newest[0] if self.newest else 0
+        self.acknowledged = max(self.readable, witnessed[0] if witnessed else 0)
+        head_proves = self.is_rolled_back = False
+        with suppress(StoreDamaged, StoreUnsupported):
+            if remains and (head := remains.store.head()):
+                head_proves, expected = True, Expectation(witnessed=witnessed)
+                self.is_rolled_back = bool(expected.unmet(remains.store, head.cursor))
+        has_forked = self.is_rolled_back and self.acknowledged == self.readable
+        # Other hosts write to a shared store too, and each keeps its own witness.
+        witness_knows = bool(witnessed) and not (place.is_shared or has_forked)
+        self.end_is_known = witness_knows or (head_proves and not self.is_rolled_back)
+        """Whether no commit was acknowledged that `acknowledged` does not count."""
+
+
+def count(taken: Taken, replaced: Replaced) -> JsonObject:
+    fork = _last_shared_cursor(taken, replaced)
+    shared = taken.cursor if fork is None else fork
+    is_known = replaced.end_is_known and fork is not None
+    left_behind = sum(map(len, taken.gaps))
+    commits = left_behind + max(replaced.acknowledged - shared, 0)
+    todos, is_every_todo = _todos_lost(taken, replaced, shared)
+    is_every_todo = is_every_todo and is_known
+    return {
+        "commits_kept": taken.cursor - left_behind,
+        "commits_lost": commits if is_known else UNKNOWN,
+        "commits_lost_at_least": None if is_known else commits,
+        "cursors_left_behind": [_span(gap) for gap in taken.gaps],
+        "todos_lost": todos if is_every_todo else UNKNOWN,
+        "todos_lost_at_least": None if is_every_todo else todos,
+        "pruned_todos_lost": _pruned_todos_lost(taken),
+    }
+
+
+def _witnessed(layout: Layout, place: Place) -> tuple[int, str] | None:
+    paths = [layout.witness(place.identity)] if place.identity else witness.all_of(layout)
+    return max(filter(None, map(witness.read, paths)), default=None)
+
+
+def _last_shared_cursor(taken: Taken, replaced: Replaced) -> int | None:
+    """Where the source's history and the Goal's part, if that can be told. Restores fork them."""
+    source, current = taken.source, replaced.remains
+    if source is None or source is current:
+        return taken.cursor
+
+    def differ_at(cursor: int) -> bool | None:
+        if current and (ours := current.commit_at(cursor)) and (theirs := source.commit_at(cursor)):
+            return (ours[0].operation_id, ours[1]) != (theirs[0].operation_id, theirs[1])
+        return None
+
+    both = min(taken.cursor, replaced.readable)
+    differ = differ_at(both) if both else None
+    if differ:
+        return bisect_left(range(1, both), True, key=lambda cursor: bool(differ_at(cursor)))
+    is_shared = differ is False or _is_copy_of(source.store, replaced, taken.cursor)
+    return taken.cursor if is_shared else None
+
+
+def _is_copy_of(source: Store, replaced: Replaced, last: int) -> bool:
+    """For a store whose own commits cannot be compared with the source's."""
+    with suppress(StoreDamaged, StoreUnsupported):
+        if replaced.witnessed and replaced.witnessed[0] <= last:
+            return source.fingerprint(replaced.witnessed[0]) == replaced.witnessed[1]
+        return source.identity() == replaced.identity
+    return False
+
+
+def _todos_lost(taken: Taken, replaced: Replaced, shared: int) -> tuple[list[str], bool]:
+    """The Todos that the Goal had and will lack, pruned or not; and whether that is all of them."""
+    is_known = replaced.acknowledged <= max(replaced.readable, shared)
+    if replaced.state is None or replaced.remains is None:
+        return [], replaced.acknowledged <= shared
+    had, kept = set(replaced.state.todos), set(taken.state.todos)
+    if _prune_count(replaced.state):
+        prunes = replaced.remains.prunes(shared + 1, replaced.readable)
+        had.update(*prunes.values())
+        later = range(_prune_count(taken.state) + 1, _prune_count(replaced.state) + 1)
+        is_known = is_known and prunes.keys() >= set(later)
+    if taken.source and _prune_count(taken.state):
+        kept.update(*taken.source.prunes(min(shared, replaced.readable) + 1, taken.cursor).values())
+    return sorted(had - kept), is_known
+
+
+def _pruned_todos_lost(taken: Taken) -> int | str:
+    """Of the Todos that had left the state that is taken, those whose prune is left behind."""
+    total = _prune_count(taken.state)
+    if not (total and taken.gaps and taken.source):
+        return 0
+    commits = prunes = todos = 0
+    for entry, _ in taken.source.commits(1, taken.cursor):
+        commits += 1
+        for pruned in prunes_of(entry).values():
+            prunes += 1
+            todos += len(pruned) * any(entry.cursor in gap for gap in taken.gaps)
+    # In a sound source, a prune can be missing only because an earlier restore gave it up.
+    return todos if prunes == total or commits == taken.cursor else UNKNOWN
+
+
+def _prune_count(state: State) -> int:
+    with suppress(BadState):
+        return Retention.of(state.projection.member(members.RETENTION)).prunes
+    return 0
+
+
+def _span(gap: range) -> str:
+    return f"{gap[0]}-{gap[-1]}" if len(gap) > 1 else str(gap[0])

@@ -1,0 +1,61 @@
+"""What a store still proves, sound or not."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from loopx_sqlite import providers
+from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, Proved, StateAt
+from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.store import Entry, Store
+from loopx_sqlite.leases import retention
+from loopx_sqlite.leases.read_model import BadState
+from loopx_sqlite.leases.state import State
+
+
+class Remains:
+    def __init__(self, store: Store, goal_id: str) -> None:
+        self.store, self._goal_id = store, goal_id
+        self.maintenance = providers.maintenance(store.provider)
+
+    def newest(self) -> StateAt | None:
+        return self.maintenance.salvage(self.store, self._goal_id)
+
+    def commits(self, first: int = 1, last: int = LAST_CURSOR) -> Iterator[Proved]:
+        return self.maintenance.provable_commits(self.store, self._goal_id, first, last)
+
+    def commit_at(self, cursor: int) -> Proved | None:
+        found = self.maintenance.provable_commits(self.store, self._goal_id, cursor, cursor)
+        with closing(found):
+            return next(found, None)
+
+    def valid(self, projection: Projection) -> State | None:
+        with suppress(BadState):
+            return State(self._goal_id, projection)
+        return None
+
+    def last_valid_cursor(self, last: int = LAST_CURSOR) -> int | None:
+        """The newest cursor, up to `last`, at which a valid state of the Goal can be proved."""
+        if (newest := self.newest()) is None:
+            return None
+        if newest[0] <= last and self.valid(newest[1]):
+            return newest[0]
+        last = min(last, newest[0])
+        for start in range(checkpoint_of(last), 0, -WINDOW):
+            window = self.commits(start, min(start + WINDOW - 1, last))
+            if cursors := [entry.cursor for entry, state in window if self.valid(state)]:
+                return cursors[-1]
+        return None
+
+    def prunes(self, first: int, last: int) -> dict[int, list[str]]:
+        """The Todos that each provable prune between these cursors took, by its number."""
+        found: dict[int, list[str]] = {}
+        for entry, _ in self.commits(first, last):
+            found |= prunes_of(entry)
+        return found
+
+
+def prunes_of(entry: Entry) -> dict[int, list[str]]:
+    schema = retention.Prune.receipt_schema
+    results = (each["result"] for each in entry.receipts if each.get("schema_version") == schema)
+    return {result["number"]: [todo[0] for todo in result["pruned"]] for result in results}

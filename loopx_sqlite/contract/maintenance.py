@@ -153,6 +153,10 @@ class LocalMaintenance(Maintenance[_S]):
     def copy(self, source: str, staged: str) -> None:
         """Write one snapshot of a store in use, damage and all, into the empty file `staged`."""
 
+    def wal_bytes(self, path: str) -> int | None:
+        """The size of the store's write-ahead log, if it is of a kind that has one."""
+        return None
+
     def complaints(self, path: str) -> list[str]:
         """What is wrong with the file that an audit of its history may not see."""
         return []

@@ -14,7 +14,7 @@ from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Progress
 from loopx_sqlite.contract.verdict import Expectation, Verdict
-from loopx_sqlite.sqlite import backup, proofs, salvage
+from loopx_sqlite.sqlite import backup, on_disk, proofs, salvage
 from loopx_sqlite.sqlite.audit.examination import integrity_complaints
 from loopx_sqlite.sqlite.audit.verdict import verify_file
 from loopx_sqlite.sqlite.connection import Database, Transaction, connect
@@ -56,12 +56,13 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
 
     def measure(self, store: SqliteStore) -> JsonObject:
         """Pages, the WAL, and the share of each table and index."""
-        wal_bytes = 0
-        with suppress(FileNotFoundError):
-            wal_bytes = os.path.getsize(f"{store.path}-wal")
+        wal_bytes = self.wal_bytes(store.path)
         with _snapshot(store) as tx:
             header, tables = (_objects(tx, f"examine/measure_{n}") for n in ("file", "tables"))
         return {"sqlite": {**header[0], "wal_bytes": wal_bytes, "tables": tables}}
+
+    def wal_bytes(self, path: str) -> int:
+        return on_disk.wal(path)[1]
 
     def database(self, store: SqliteStore) -> str:
         return store.path

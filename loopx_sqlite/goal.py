@@ -9,6 +9,7 @@ from loopx_sqlite.goals.registry import Path
 from loopx_sqlite.leases import names
 
 if TYPE_CHECKING:
+    from loopx_sqlite.dba.health import Health
     from loopx_sqlite.holding.hold import Hold
     from loopx_sqlite.holding.tenure import LeaseLost
 
@@ -92,3 +93,9 @@ class Goal(Client):
         from loopx_sqlite.dba.verify import faults_of
 
         return faults_of(self)
+
+    def health(self) -> "Health":
+        """What the next write depends on. Damage is in the result, and is not raised."""
+        from loopx_sqlite.dba.health import check
+
+        return check(self)

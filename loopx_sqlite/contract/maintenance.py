@@ -68,6 +68,9 @@ class Maintenance(ABC, Generic[_S]):
     ) -> Generator[Proved, None, None]:
         """Those from `first` to `last` whose digests hold, in order, whatever else is damaged."""
 
+    def entry_at(self, store: _S, cursor: int) -> Entry:
+        return store.log(before=cursor + 1, limit=1)[0]
+
     def state_at(self, store: _S, cursor: int) -> Projection:
         return store.scan(cursor - 1, 1).transactions[0][1]
 

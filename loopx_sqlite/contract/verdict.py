@@ -1,11 +1,19 @@
 """What a check of a whole store expects of it, and what it finds."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.contract.store import Progress, Store
 
-Remedy = Literal["repair", "repair_from_backup", "restore"]
+Remedy = Literal["repair", "repair_from_backup", "accept_loss", "restore"]
+
+
+class LostCommit(NamedTuple):
+    cursor: int
+    operation_id: str | None
+    """None if that is gone too."""
 
 
 class Verdict(NamedTuple):
@@ -18,6 +26,10 @@ class Verdict(NamedTuple):
     """Those of SQLite's integrity check, if it ran."""
     witnessed: int | None = None
     """The cursor of the Goal's witness, if it has one."""
+    reach: Mapping[Fault, int] = MappingProxyType({})
+    """The last cursor of each fault that runs over several commits."""
+    loss: list[LostCommit] | None = None
+    """The commits that cannot be proved, if giving them up would leave a sound store."""
 
 
 class Expectation(NamedTuple):

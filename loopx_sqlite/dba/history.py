@@ -1,7 +1,7 @@
 """Proved commits and states by cursor."""
 
 from loopx_sqlite import providers
-from loopx_sqlite.contract.errors import InvalidInput
+from loopx_sqlite.contract.errors import InvalidInput, StoreDamaged
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Entry, Store
 
@@ -23,7 +23,7 @@ def cursor_of(store: Store, operation_id: str) -> int:
 
 def commit_at(store: Store, cursor: int) -> Entry:
     _require_cursor(store, cursor)
-    return store.log(before=cursor + 1, limit=1)[0]
+    return providers.maintenance(store.provider).entry_at(store, cursor)
 
 
 def state_at(store: Store, cursor: int) -> Projection:
@@ -41,7 +41,12 @@ def targets(entry: Entry) -> list[str]:
 
 
 def _require_cursor(store: Store, cursor: int) -> None:
-    last = newest(store)
+    try:
+        last = newest(store)
+    except StoreDamaged:
+        if cursor < 1:
+            raise
+        return  # The commit's own window may prove all the same.
     if not 1 <= cursor <= last:
         extent = f"the commits run from 1 to {last}" if last else "the store is empty"
         raise InvalidInput(

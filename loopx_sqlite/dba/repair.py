@@ -3,27 +3,34 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from loopx_sqlite.contract.advice import command
-from loopx_sqlite.contract.errors import Fault, InvalidInput
-from loopx_sqlite.contract.store import Progress
-from loopx_sqlite.contract.verdict import Remedy, Verdict
+from loopx_sqlite.contract.errors import Error, Fault, InvalidInput
+from loopx_sqlite.contract.store import Progress, Store
+from loopx_sqlite.contract.verdict import Expectation, LostCommit, Remedy, Verdict
+from loopx_sqlite.dba import loss
 from loopx_sqlite.dba.target import Target, file_target
 from loopx_sqlite.dba.verify import expectation
-from loopx_sqlite.sqlite.audit.findings import Mend
-from loopx_sqlite.sqlite.audit.mending import MendedCopy
-from loopx_sqlite.sqlite.audit.verdict import verify_file
+from loopx_sqlite.goals import witness
+from loopx_sqlite.sqlite.audit.examination import newest_cursor
+from loopx_sqlite.sqlite.audit.mending import Judge, MendedCopy
+from loopx_sqlite.sqlite.audit.verdict import Assessment, assess, verify_file
+
+_Faults = list[tuple[Fault, Remedy]]
 
 
 class Repair(NamedTuple):
     verdict: Verdict
     """Of the store as it was."""
-    left: list[tuple[Fault, Remedy]]
+    left: _Faults
     """The faults that cannot be mended with what was given."""
     kept: str | None
     """If the store was changed, the copy of it as it was."""
+    lost: list[LostCommit]
+    """The commits that are given up."""
+    backup_ends: int | None
 
 
 def repair(
@@ -32,33 +39,94 @@ def repair(
     *,
     execute: bool = False,
     partial: bool = False,
+    accept_loss: bool = False,
     progress: Progress | None = None,
 ) -> Repair:
-    """Mend every fault or none. With `partial`, mend those that can be and leave the rest."""
+    """Mend every fault or none. With `partial`, mend those that can be and leave the rest.
+
+    With `accept_loss`, commits that cannot be proved are given up, if that leaves a sound store.
+    """
     path = _sqlite_path(target)
     backup = backup and _backup_path(backup)
+    if accept_loss:
+        loss.require_goal_if_any(target)
     expected = expectation(target)
-    with closing(MendedCopy(path)) as copy:
-        mends: list[Mend] = []
-        verdict = verify_file(path, expected, progress, backup, mends.append if execute else None)
+    backup_ends = newest_cursor(backup) if backup else None
+
+    def plan() -> tuple[Assessment, Repair]:
+        found = assess(path, expected, progress, backup, with_mends=execute)
+        lost = (accept_loss and found.verdict.loss) or []
         possible = ("repair", "repair_from_backup") if backup else ("repair",)
-        left = [row for row in verdict.faults if row[1] not in possible]
-        if not execute or len(left) == len(verdict.faults) or (left and not partial):
-            return Repair(verdict, left, None)
+        left = [] if lost else [row for row in found.verdict.faults if row[1] not in possible]
+        return found, Repair(found.verdict, left, None, lost, backup_ends)
 
-        def judge(mended: str) -> list[Fault]:
-            after = verify_file(mended, expected, progress)
-            allowed = {fault.cursor for fault, _ in left}
-            return [
-                f for f, remedy in after.faults if remedy == "repair" or f.cursor not in allowed
-            ]
+    def has_work(planned: Repair) -> bool:
+        return len(planned.left) < len(planned.verdict.faults) and (partial or not planned.left)
 
-        copy.prepare(mends, judge, is_whole=not left)
-        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        kept = f"{path}.before-repair-{stamp}-{os.urandom(2).hex()}"
-        with _writers_waiting(target):
-            copy.install(kept)
-    return Repair(verdict, left, kept)
+    with closing(MendedCopy(path)) as copy:
+        found, whole = plan()
+        if not (execute and has_work(whole)):
+            return whole
+        kept, rest = _name_to_keep(path), whole
+        if found.first_page:
+            with _writers_waiting(target):
+                copy.install_first_page(found.first_page, kept)
+            found, rest = plan()
+            if rest.lost != whole.lost:
+                raise _changed("the store changed during the repair. Only its header was mended")
+        if has_work(rest):
+            mends = [*found.mends, *(found.losses.mends() if rest.lost else ())]
+            copy.prepare(mends, _judge(expected, rest, progress), is_whole=not rest.left)
+            with _writers_waiting(target):
+                keep_as = kept if rest is whole else _name_to_keep(path)
+                if rest.lost:
+                    _install_with_loss(target, expected, copy, rest.lost, keep_as)
+                else:
+                    copy.install(keep_as)
+    return whole._replace(kept=kept)
+
+
+def _judge(expected: Expectation, planned: Repair, progress: Progress | None) -> Judge:
+    """Finds the faults of the mended copy that the plan did not mean to leave."""
+    if expected.witnessed and expected.witnessed[0] in dict(planned.lost):
+        expected = expected._replace(witnessed=None)
+    allowed = {fault.cursor for fault, _ in planned.left}
+
+    def judge(mended: str) -> list[Fault]:
+        after = verify_file(mended, expected, progress)
+        faults = [f for f, remedy in after.faults if remedy == "repair" or f.cursor not in allowed]
+        if not faults and after.last < planned.verdict.last:
+            return [Fault(after.last + 1, "commit_missing", "commits")]
+        return faults
+
+    return judge
+
+
+def _install_with_loss(
+    target: Target, expected: Expectation, copy: MendedCopy, lost: list[LostCommit], kept: str
+) -> None:
+    goal, identity = target.goal, expected.identity
+    note = goal.authority.layout.witness(identity) if goal and identity else None
+    recorded = []
+
+    def finish(mended: Store) -> None:
+        recorded.append(loss.record(mended, lost, kept))
+        if note:
+            loss.step_witness_back(note, mended, lost)
+
+    copy.install(kept, finish)
+    if note:
+        with suppress(OSError, Error):  # The repair is durable, and a witness may lag.
+            witness.write(note, *recorded[0])
+
+
+def _name_to_keep(path: str) -> str:
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    return f"{path}.before-repair-{stamp}-{os.urandom(2).hex()}"
+
+
+def _changed(what: str) -> Error:
+    return InvalidInput("store_changed", f"{what}. Try again.")
 
 
 @contextmanager
@@ -68,9 +136,7 @@ def _writers_waiting(target: Target) -> Iterator[None]:
         if authority:
             authority.require_writable()
             if authority.store_path() != target.path:
-                raise InvalidInput(
-                    "store_changed", "the Goal has just moved. Nothing was written. Try again."
-                )
+                raise _changed("the Goal has just moved. Nothing was written")
         yield
 
 

@@ -55,7 +55,11 @@ def verify_window(target: Target, cursor: int | None, operation_id: str | None) 
         # Only the audit can tell the damaged cell from the proofs that it spoils.
         cursor = cursor or damage.faults[0].cursor or 1
         whole, first = verify(target), checkpoint_of(cursor)
-        inside = [row for row in whole.faults if first <= (row[0].cursor or 0) <= cursor]
+        inside = [
+            (fault, remedy)
+            for fault, remedy in whole.faults
+            if (start := fault.cursor or 0) <= cursor and whole.reach.get(fault, start) >= first
+        ]
         faults = inside or whole.faults or [(fault, "restore") for fault in damage.faults]
         return whole._replace(faults=faults, first=first, last=cursor)
     verdict = expected.verdict([(f, "restore") for f in expected.unmet(store, newest)], cursor)

@@ -7,12 +7,12 @@ from typing import Any
 
 import apsw
 
-from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.canonical import JsonObject, decode
 from loopx_sqlite.contract.errors import Error, StoreUnavailable
 from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.contract.store import Progress
+from loopx_sqlite.contract.store import Entry, Progress
 from loopx_sqlite.contract.verdict import Expectation, Verdict
 from loopx_sqlite.sqlite import backup, on_disk, proofs, salvage
 from loopx_sqlite.sqlite.audit.examination import integrity_complaints
@@ -42,6 +42,14 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
         self, store: SqliteStore, goal_id: str, first: int = 1, last: int = LAST_CURSOR
     ) -> Generator[Proved, None, None]:
         return salvage.provable_commits(store.path, first, last)
+
+    def entry_at(self, store: SqliteStore, cursor: int) -> Entry:
+        # Not `log`, which proves the head and looks for gaps, in any window.
+        with _snapshot(store) as tx:
+            identity, _ = proofs.prove_identity(tx, store.goal_id, None)
+            proofs.prove_window(tx, cursor)
+            _, name, events, receipts = tx.first("read_commits", start=cursor, cursor=cursor)
+        return Entry(cursor, f"{identity}:{cursor}", name, decode(events), decode(receipts))
 
     def state_at(self, store: SqliteStore, cursor: int) -> Projection:
         # Not `scan`, which proves the next commit too: the last sound state is the one in demand.

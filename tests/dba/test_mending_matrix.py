@@ -18,7 +18,7 @@ NEWEST = 68
 CURSORS = [1, 65, 66, NEWEST]
 # Only a Goal can tell these from a sound store; see test_verify.py.
 NEEDS_A_GOAL = {"metadata.goal_id:altered", "history:rolled_back"}
-BEYOND_ANY_BACKUP = {"history:deleted", "file:emptied", "file:header_overwritten"}
+BEYOND_ANY_BACKUP = {"history:deleted", "file:emptied"}
 SEALED = {"operation_id", "commit_digest", "events", "receipts"}
 
 
@@ -54,6 +54,8 @@ def needs_a_backup(damage, newest):
         return damage.column in ("goal_id", "store_identity") and change != "blob"
     if damage.table != "commits" or change in ("blob", "stray", "altered_behind_index"):
         return False
+    if damage.column == "commit_digest":
+        return change == "null"  # Half of a digest is enough to confirm the recomputed one.
     if damage.column == "delta":
         return damage.cursor % 64 != 1 and damage.cursor != newest
     return damage.column in SEALED or damage.column is None

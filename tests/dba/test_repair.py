@@ -163,8 +163,8 @@ def test_a_backup_that_went_its_own_way_gives_no_row(path, tmp_path, damage):
 
     result = assert_refused(path, "--from", fork)
 
-    assert result["unmended"][0]["remedy"] == "restore"
-    assert "db restore" in result["next_commands"][0]
+    assert result["unmended"][0]["remedy"] == "accept_loss"
+    assert result["next_commands"][0].endswith("--accept-loss")
 
 
 def test_an_older_backup_mends_old_rows_and_later_commits_stay(path, tmp_path):
@@ -221,13 +221,16 @@ def test_a_mended_copy_that_fails_its_audit_never_replaces_the_store(path, monke
 
 
 def during_each_audit(monkeypatch, act):
-    def verify_file(*arguments):
-        verdict = real(*arguments)
-        act()
-        return verdict
+    def followed_by_act(real):
+        def audit(*arguments, **options):
+            found = real(*arguments, **options)
+            act()
+            return found
 
-    real = planning.verify_file
-    monkeypatch.setattr(planning, "verify_file", verify_file)
+        return audit
+
+    for name in ("assess", "verify_file"):
+        monkeypatch.setattr(planning, name, followed_by_act(getattr(planning, name)))
 
 
 def test_writers_go_on_during_both_audits_and_lose_no_commit(tmp_path, monkeypatch):

@@ -8,7 +8,6 @@ from loopx_sqlite.sqlite.backup import copy_store, discard_database
 HOLDER = "--owner agent-a --idempotency-key execution-a"
 BEYOND_REPAIR = {
     "file:emptied",
-    "file:header_overwritten",
     "history:deleted",
     "history:rolled_back",
 }

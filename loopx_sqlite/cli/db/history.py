@@ -9,6 +9,7 @@ from loopx_sqlite.cli.base import Command, format_option, printable, respond
 from loopx_sqlite.cli.db.sql_rows import clipped, size
 from loopx_sqlite.cli.db.target import open_target, target_options
 from loopx_sqlite.cli.table import table
+from loopx_sqlite.contract import lost
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.errors import StoreDamaged
 from loopx_sqlite.contract.store import Entry
@@ -84,6 +85,9 @@ def show_command(
         except StoreDamaged as damage:  # A checkpoint is proved without the window before it.
             changed = None
             changes_text = f"Its changes are unknown: the state before has {damage.faults[0]}."
+    if lost.is_placeholder(entry) and not entry.receipts[0].get("has_own_state"):
+        changed = None
+        changes_text = "This commit was lost to damage. Its state is the last one known before it."
     payload = {"ok": True, **_entry_json(entry), "state_digest": after.digest}
     payload["changes"] = None if changed is None else [change.as_json() for change in changed]
     if state:
@@ -150,10 +154,11 @@ def _entry_json(entry: Entry) -> JsonObject:
 def _log_row(entry: Entry) -> list[object]:
     kind, colon, rest = entry.operation_id.partition(":")
     lease = next(events_of(entry), None)
+    targets = ["(lost)"] if lost.is_placeholder(entry) else history.targets(entry)
     return [
         entry.cursor,
         clipped(kind, 40) + colon + clipped(rest, 9),
-        clipped(" ".join(history.targets(entry)), _VALUE_WIDTH) or None,
+        clipped(" ".join(targets), _VALUE_WIDTH) or None,
         *((lease.owner, lease.version, lease.at) if lease else (None, None, None)),
     ]
 

@@ -11,12 +11,11 @@ from loopx_sqlite.cli.base import (
     format_option,
     printable,
     respond,
-    with_global_options,
 )
+from loopx_sqlite.cli.db import remedies
 from loopx_sqlite.cli.db.progress import progress_line
 from loopx_sqlite.cli.db.target import Target, open_target, target_options
 from loopx_sqlite.cli.table import table
-from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.verdict import Remedy, Verdict
 from loopx_sqlite.dba.query.digests import Mismatch, mismatches
@@ -25,7 +24,12 @@ from loopx_sqlite.dba.verify import verify, verify_window
 
 _Faults = list[tuple[Fault, Remedy]]
 
-_MENDED_BY = {"repair": "repair", "repair_from_backup": "repair --from", "restore": "restore"}
+_MENDED_BY = {
+    "repair": "repair",
+    "repair_from_backup": "repair --from",
+    "accept_loss": "repair --accept-loss",
+    "restore": "restore",
+}
 
 
 @click.command("verify", cls=Command)
@@ -52,7 +56,7 @@ def verify_command(
             verdict = verify(target, progress)
         else:
             verdict = verify_window(target, cursor, operation_id)
-    advice = _advice(target, verdict.faults)
+        advice = remedies.after_verify(target, verdict)
     payload = _payload(target, verdict, advice)
     digests = {}
     if verdict.faults:
@@ -75,27 +79,42 @@ def verify_command(
 @click.option(
     "--partial", is_flag=True, help="Mend what can be mended even if other faults must stay."
 )
+@click.option(
+    "--accept-loss", is_flag=True, help="Give up the commits that cannot be proved. Leases go on."
+)
 @execute_option
 @format_option
 def repair_command(
-    goal_id: str | None, path: str | None, backup: str | None, partial: bool, execute: bool
+    goal_id: str | None,
+    path: str | None,
+    backup: str | None,
+    partial: bool,
+    accept_loss: bool,
+    execute: bool,
 ) -> None:
     """Rebuild what the rest of a SQLite store's history proves.
 
-    That is a checkpoint, the head, the index, a link, or a delta between two proved states. It
-    mends every fault or changes nothing, and keeps a copy of the store as it was.
+    That is the header, a checkpoint, the head, the index, a link, or a delta between two proved
+    states. It mends every fault or changes nothing, and keeps a copy of the store as it was.
 
     \b
     Example:
       loopx-sqlite db repair --goal-id example-goal --from backup.sqlite --execute
     """
     with open_target(goal_id, path) as target, progress_line("commits") as progress:
-        done = repair(target, backup, execute=execute, partial=partial, progress=progress)
-    advice = _repair_advice(target, done, backup)
+        done = repair(
+            target,
+            backup,
+            execute=execute,
+            partial=partial,
+            accept_loss=accept_loss,
+            progress=progress,
+        )
+        advice = remedies.after_repair(target, done, backup)
     payload = _payload(target, done.verdict, advice) | {
         "executed": done.kept is not None,
         "backup": done.kept,
-        "unmended": _rows(done.left),
+        "unmended": _rows(done.verdict, done.left),
     }
     if done.left:
         problem = f"{_count(done.left)} cannot be mended; the first is {done.left[0][0]}."
@@ -170,14 +189,17 @@ def _payload(target: Target, verdict: Verdict, advice: list[str]) -> dict[str, A
         "last_cursor": str(verdict.last) if verdict.last else None,
         "witness_cursor": verdict.witnessed and str(verdict.witnessed),
         "integrity_check": ["ok"] if verdict.complaints == [] else verdict.complaints,
-        "faults": _rows(verdict.faults),
+        "faults": _rows(verdict, verdict.faults),
+        "loss": remedies.loss_json(verdict.loss) if verdict.loss else None,
         "next_commands": [line.strip() for line in lines if line.startswith("  loopx-sqlite ")],
     }
 
 
-def _rows(faults: _Faults) -> list[dict[str, Any]]:
+def _rows(verdict: Verdict, faults: _Faults) -> list[dict[str, Any]]:
     return [
-        fault.as_json() | {"mendable": remedy == "repair", "remedy": remedy}
+        fault.as_json()
+        | ({"last_cursor": str(verdict.reach[fault])} if fault in verdict.reach else {})
+        | {"mendable": remedy == "repair", "remedy": remedy}
         for fault, remedy in faults
     ]
 
@@ -185,7 +207,10 @@ def _rows(faults: _Faults) -> list[dict[str, Any]]:
 def _summary(target: Target, verdict: Verdict) -> str:
     name = printable(target.name)
     if verdict.faults:
-        return f"Damaged: {_count(verdict.faults)} in {name}"
+        spanned = sum(last - (fault.cursor or 0) + 1 for fault, last in verdict.reach.items())
+        return f"Damaged: {_count(verdict.faults)} in {name}" + (
+            f"\n{spanned:,} commits are missing or unreadable." if spanned else ""
+        )
     proved = f"Commits {verdict.first:,} to {verdict.last:,} are proved"
     checks = [proved if verdict.last else "There are no commits yet"]
     if verdict.complaints is not None:
@@ -199,6 +224,9 @@ def _outcome(target: Target, done: Repair) -> str:
     name, faults = printable(target.name), done.verdict.faults
     if not faults:
         return f"Nothing to mend: {name} is sound."
+    if done.lost:
+        kept = f"The damaged store: {printable(done.kept)}" if done.kept else "Nothing was written."
+        return f"{'Mended' if done.kept else 'Can be mended'}, with loss: {name}\n{kept}"
     if done.kept:
         return (
             f"Mended {len(faults) - len(done.left)} of {_count(faults)} in {name}\n"
@@ -209,7 +237,8 @@ def _outcome(target: Target, done: Repair) -> str:
 
 
 def _table(verdict: Verdict) -> str:
-    rows = [(f.cursor, f.name, f.place, _MENDED_BY[remedy]) for f, remedy in verdict.faults]
+    spans = {fault: remedies.span(fault.cursor or 0, last) for fault, last in verdict.reach.items()}
+    rows = [(spans.get(f, f.cursor), f.name, f.place, _MENDED_BY[by]) for f, by in verdict.faults]
     complaints = [f"  {printable(line)}" for line in verdict.complaints or ()]
     return _paragraphs(
         table(("cursor", "fault", "place", "mended by"), rows) if rows else "",
@@ -225,54 +254,6 @@ def _digests(digests: dict[Fault, list[Mismatch]]) -> str:
         for fault, mismatched in digests.items()
         for column, stored, recomputed in mismatched
     )
-
-
-def _advice(target: Target, faults: _Faults) -> list[str]:
-    remedies = {remedy for _, remedy in faults}
-    if "restore" in remedies:
-        return ["No repair can mend all of this. " + _restore(target)]
-    if "repair_from_backup" in remedies:
-        return [
-            "The rest of the history cannot rebuild all of this. A backup that has those commits "
-            "can:" + _suggest_repair(target, "BACKUP"),
-            "Without one, no repair can. " + _restore(target),
-        ]
-    if remedies:
-        return [
-            "The rest of the history proves what was there. See the plan:" + _suggest_repair(target)
-        ]
-    return []
-
-
-def _repair_advice(target: Target, done: Repair, backup: str | None) -> list[str]:
-    again = _suggest_repair(target, backup)
-    can_mend = not done.kept and len(done.left) < len(done.verdict.faults)
-    if not done.left:
-        return [f"To mend it:{again} --execute"] if can_mend else []
-    advice = _advice(target, done.left)
-    if backup:
-        advice.insert(0, f"{printable(backup)} has no rows whose digests fit what is left.")
-    if can_mend:
-        advice.append(f"To mend the others meanwhile:{again} --partial --execute")
-    return advice
-
-
-def _restore(target: Target) -> str:
-    goal_id = target.goal.goal_id if target.goal else "GOAL"
-    lines = [command("db restore", goal_id=goal_id, **{"from": f}) for f in ("BACKUP", "current")]
-    return (
-        "Restore a backup, or start again from what is left of the store. "
-        "Either ends every lease:" + "".join(map(_one_line, lines))
-    )
-
-
-def _suggest_repair(target: Target, backup: str | None = None) -> str:
-    options = {"goal_id": target.goal.goal_id} if target.goal else {"path": target.name}
-    return _one_line(command("db repair", **options, **({"from": backup} if backup else {})))
-
-
-def _one_line(suggestion: str) -> str:
-    return "\n" + printable(with_global_options(suggestion)[1:])
 
 
 def _count(faults: _Faults) -> str:

@@ -3,6 +3,7 @@
 `examination` leads. It has `survey` and `metadata` settle whose store this is and where its history
 ends, `windows` prove each window, and `diagnosis` name the damaged cells of one that fails. All
 read through `raw_store`. They yield `findings`, which `verdict` sums up and `mending` applies.
+What cannot be mended goes to `losses`. If SQLite cannot even begin, `first_page` comes before all.
 """
 
 from loopx_sqlite.sqlite.audit.examination import audit

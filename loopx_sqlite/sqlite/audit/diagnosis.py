@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loopx_sqlite.contract import canonical, deltas
-from loopx_sqlite.contract.errors import Fault, InvalidJson
-from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.sqlite.audit.findings import Finding, Mend
+from loopx_sqlite.sqlite.audit.losses import Losses
 from loopx_sqlite.sqlite.audit.raw_store import CommitRow, RawStore, StateRow, Unreadable
-from loopx_sqlite.sqlite.audit.recomputer import Recomputer, digest_of
+from loopx_sqlite.sqlite.audit.recomputer import Recomputer, delta_between, digest_of
 from loopx_sqlite.sqlite.audit.survey import Survey
 
 _SEALED = ("operation_id", "events", "receipts")
@@ -31,6 +31,10 @@ class _State(NamedTuple):
     digest: bytes | None
     """If not proved, the one that is stored."""
 
+    @property
+    def if_proved(self) -> bytes | None:
+        return self.text if self.is_proved else None
+
 
 class _Gap(NamedTuple):
     fault: str
@@ -38,8 +42,16 @@ class _Gap(NamedTuple):
 
 
 class Diagnosis:
-    def __init__(self, store: RawStore, survey: Survey, backup: RawStore | None) -> None:
+    def __init__(
+        self,
+        store: RawStore,
+        survey: Survey,
+        backup: RawStore | None,
+        witnessed: tuple[int, str] | None,
+        losses: Losses,
+    ) -> None:
         self._store, self._survey, self._backup = store, survey, backup
+        self._witnessed, self._losses = witnessed, losses
         self._recomputer = Recomputer()
         self._parent = _State(b"{}", True, None)
         self._gaps: dict[str, _Gap] = {}
@@ -67,7 +79,7 @@ class Diagnosis:
             self.ended_sound = self._parent.is_proved and not findings
             yield from findings
             if "commits" in self._gaps and not self._gaps["commits"].is_mendable:
-                self._skip_gap()
+                yield from self._skip_gap()
 
     def _diagnose(self, cursor: int) -> list[Finding]:
         is_checkpoint = cursor == deltas.checkpoint_of(cursor)
@@ -87,6 +99,8 @@ class Diagnosis:
             fault = Fault(cursor, row.fault if row else "commit_missing", "commits")
             findings = [self._in_gap(fault, mend)]
             self.doubtful_ids.add(cursor)
+            if mend is None:
+                self._losses.lose(cursor, None, self._parent.if_proved, state.if_proved)
         if is_checkpoint:
             findings += self._judge_checkpoint(cursor, checkpoint, state)
         if is_newest:
@@ -108,10 +122,10 @@ class Diagnosis:
         original = row if is_sealed else None
         if is_known and not is_sealed and self._survey.identity:
             original = self._original(cursor, row, spare, state.text)
-            for column in self._suspects(cursor, row, original, state.text):
+            for column in _suspects(row, original):
                 names[column] = "commit_digest_mismatch"
-            if original and original.commit_digest == row.commit_digest:
-                state = state._replace(is_proved=True)
+            if original:
+                state = _State(state.text, True, digest_of(state.text))
         if row.state_digest != state.digest:
             names["state_digest"] = "state_digest_mismatch"
         if row.parent_state_digest != parent.digest and (parent.digest or cursor == 1):
@@ -129,6 +143,11 @@ class Diagnosis:
             names |= dict.fromkeys(mistyped, "wrong_type")
         if names.keys() & {"", "operation_id"}:
             self.doubtful_ids.add(cursor)
+
+        if original:
+            self._losses.keep(cursor, original, parent.if_proved, state.text)
+        else:
+            self._losses.lose(cursor, row, parent.if_proved, state.if_proved)
 
         mend = None
         has_link = parent.is_proved or not names.keys() & {"parent_state_digest", "delta"}
@@ -166,10 +185,15 @@ class Diagnosis:
         self, cursor: int, row: CommitRow, spare: CommitRow | None, state: bytes
     ) -> CommitRow | None:
         """What this commit was before it stopped reproducing its digest, if that can be shown."""
-        if indexed := self._store.indexed_ids.get(cursor):
-            renamed = row._replace(operation_id=indexed)
-            if self._seals(cursor, renamed, state):
+        for other_id in filter(None, (self._store.indexed_ids.get(cursor), *row.quoted_ids())):
+            renamed = row._replace(operation_id=other_id)
+            if other_id != row.operation_id and self._seals(cursor, renamed, state):
                 return renamed
+        actual = self._recomputer.commit_digest(self._survey.identity or "", cursor, row, state)
+        if actual and (
+            _is_near(actual, row.commit_digest) or self._witnessed == (cursor, actual.decode())
+        ):
+            return row._replace(commit_digest=actual)
         if spare and self._seals(cursor, spare, state):
             # A backup that went its own way can reach the same state by another commit. So the
             # stored digest or the stored data must vouch for it, unless the whole row is foreign.
@@ -178,21 +202,6 @@ class Diagnosis:
             if row.commit_digest == spare.commit_digest or same_data or is_foreign:
                 return spare
         return None
-
-    def _suspects(
-        self, cursor: int, row: CommitRow, original: CommitRow | None, state: bytes
-    ) -> list[str]:
-        """The columns to blame for a commit digest that fails; "" if there is no telling."""
-        if original:
-            columns = ("commit_digest", *_SEALED)
-            return [name for name in columns if getattr(row, name) != getattr(original, name)]
-        actual = self._recomputer.commit_digest(self._survey.identity or "", cursor, row, state)
-        if actual is None:
-            return ["operation_id"]
-        # Any change to the data changes nearly every digit, so a near miss is a damaged digest.
-        if sum(map(int.__eq__, actual, row.commit_digest or b"")) >= len(actual) // 2:
-            return ["commit_digest"]
-        return [name for name in ("events", "receipts") if not _is_json(getattr(row, name))] or [""]
 
     def _replace_commit(self, cursor: int, sources: list[bytes]) -> tuple[_State, Mend | None]:
         """Look for a missing commit among the stray rows and in the backup."""
@@ -219,22 +228,28 @@ class Diagnosis:
         for text in sources:
             if digest_of(text) == link:
                 return _State(text, True, link), None
-        return _State(parent.text, False, None), None
+        return _State(next(filter(_is_json, sources), parent.text), False, None), None
 
     def _backup_rejoins(self, cursor: int) -> bool:
-        """Whether the backup has this whole gap, and ends it in the state that the store needs."""
+        """Whether the backup's rows lead on from here to a state that the store knows of."""
         if cursor > self._gap_end:
             end = cursor
-            while end < self._survey.newest and self._spare(end):
-                if isinstance(self._store.commit(end + 1), CommitRow):
+            while end < self._survey.newest and self._spare(end + 1):
+                if isinstance(self._store.commit(end + 1), CommitRow) or self._known_digest(end):
                     break
                 end += 1
-            last, link = self._spare(end), self._link_to(end)
-            if end == self._survey.newest and self._survey.head:
-                link = self._survey.head.digest
+            last, known = self._spare(end), self._known_digest(end)
             self._gap_end = end
-            self._backup_fills_gap = bool(last and link and last.state_digest == link)
+            self._backup_fills_gap = bool(last and known and last.state_digest == known)
         return self._backup_fills_gap
+
+    def _known_digest(self, cursor: int) -> bytes | None:
+        """What the store's other rows say of the state of a commit that is missing."""
+        if cursor == self._survey.newest and self._survey.head:
+            return self._survey.head.digest
+        copy = self._store.checkpoint(cursor) if cursor == deltas.checkpoint_of(cursor) else None
+        is_sound = isinstance(copy, StateRow) and digest_of(copy.projection) == copy.digest
+        return self._link_to(cursor) or (getattr(copy, "digest", None) if is_sound else None)
 
     def _judge_checkpoint(
         self, cursor: int, row: StateRow | Unreadable | None, state: _State
@@ -271,7 +286,7 @@ class Diagnosis:
         self._gaps[fault.place] = gap
         return Finding(fault, mend, is_echo)
 
-    def _skip_gap(self) -> None:
+    def _skip_gap(self) -> Iterator[Finding]:
         """A wild cursor can open a gap of any length, so go straight to the window of its end."""
         newest = self._survey.newest
         found = self._store.rows("audit/find_next", cursor=self.cursor)
@@ -280,7 +295,10 @@ class Diagnosis:
             end = newest if self.cursor > size // _SMALLEST_COMMIT_BYTES else self.cursor
         else:
             end = min(found[0][0] or newest, newest)
-        self.cursor = max(self.cursor, deltas.checkpoint_of(end) - 1)
+        if skipped := range(self.cursor + 1, deltas.checkpoint_of(end)):
+            self._losses.lose_missing(skipped)
+            self.cursor = skipped[-1]
+            yield Finding(Fault(self.cursor, self._gaps["commits"].fault, "commits"), is_echo=True)
 
     def _seals(self, cursor: int, row: CommitRow, state: bytes) -> bool:
         return self._recomputer.seals(self._survey.identity or "", cursor, row, state)
@@ -292,6 +310,18 @@ class Diagnosis:
     def _spare(self, cursor: int) -> CommitRow | None:
         row = self._backup and self._backup.commit(cursor)
         return row if isinstance(row, CommitRow) else None
+
+
+def _suspects(row: CommitRow, original: CommitRow | None) -> list[str]:
+    """The columns to blame for a commit digest that fails; "" if there is no telling."""
+    if original:
+        columns = ("commit_digest", *_SEALED)
+        return [name for name in columns if getattr(row, name) != getattr(original, name)]
+    try:
+        (row.operation_id or b"").decode()
+    except UnicodeDecodeError:
+        return ["operation_id"]
+    return [name for name in ("events", "receipts") if not _is_json(getattr(row, name))] or [""]
 
 
 def _state_faults(row: StateRow, state: _State, name: str, digest_column: str) -> dict[str, str]:
@@ -312,13 +342,12 @@ def _put_state(query: str, cursor: int, state: _State) -> Mend | None:
 
 
 def _delta_between(before: _State, after: _State) -> bytes | None:
-    if not (before.is_proved and after.is_proved):
-        return None
-    try:
-        operations = Projection(after.text).operations_from(Projection(before.text))
-        return canonical.encode(deltas.wrap(operations), -3)
-    except (ValueError, InvalidJson):
-        return None
+    return delta_between(before.text, after.text) if before.is_proved and after.is_proved else None
+
+
+def _is_near(digest: bytes | None, stored: bytes | None) -> bool:
+    """Any change to the data changes nearly every digit. Half of them agree once in 2**67."""
+    return bool(digest and sum(map(int.__eq__, digest, stored or b"")) >= len(digest) // 2)
 
 
 def _is_json(text: bytes | None) -> bool:

@@ -11,9 +11,11 @@ from typing import Any
 from loopx_sqlite.contract.deltas import checkpoint_of
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.contract.store import Progress
+from loopx_sqlite.contract.verdict import Expectation
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.audit.diagnosis import Diagnosis
 from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, REBUILD_INDEX, Finding, Mend
+from loopx_sqlite.sqlite.audit.losses import Losses
 from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, Unreadable
 from loopx_sqlite.sqlite.audit.survey import Survey, survey
 from loopx_sqlite.sqlite.audit.windows import end_of, start_of, window_faults
@@ -26,15 +28,16 @@ def audit(
     database: Database, goal_id: str | None, identity: str | None, progress: Progress | None = None
 ) -> Iterator[Fault]:
     """The faults of an open store, read through its own connection."""
-    for finding in examine(database.path, goal_id, identity, progress, shared=database):
+    expected = Expectation(goal_id, identity)
+    for finding in examine(database.path, expected, Losses(), progress, shared=database):
         if not finding.is_echo:
             yield finding.fault
 
 
 def examine(
     path: str,
-    goal_id: str | None,
-    identity: str | None,
+    expected: Expectation,
+    losses: Losses,
     progress: Progress | None = None,
     backup: str | None = None,
     shared: Database | None = None,
@@ -44,9 +47,18 @@ def examine(
         store = stack.enter_context(closing(RawStore(path, shared)))
         spare = stack.enter_context(closing(RawStore(backup))) if backup else None
         try:
-            yield from _examine(store, survey(store, goal_id, identity, spare), spare, progress)
+            surveyed = survey(store, expected.goal_id, expected.identity, spare)
+            diagnosis = Diagnosis(store, surveyed, spare, expected.witnessed, losses)
+            yield from _examine(store, surveyed, diagnosis, spare, progress)
+            losses.conclude(store, surveyed)
         except StoreDamaged as damage:
             yield from map(Finding, damage.faults)
+
+
+def newest_cursor(path: str) -> int:
+    """Where the history ends, proved or not."""
+    with closing(RawStore(path)) as store:
+        return survey(store, None, None, None).newest
 
 
 def integrity_complaints(path: str) -> list[str]:
@@ -63,9 +75,12 @@ def integrity_complaints(path: str) -> list[str]:
 
 
 def _examine(
-    store: RawStore, surveyed: Survey, backup: RawStore | None, progress: Progress | None
+    store: RawStore,
+    surveyed: Survey,
+    diagnosis: Diagnosis,
+    backup: RawStore | None,
+    progress: Progress | None,
 ) -> Iterator[Finding]:
-    diagnosis = Diagnosis(store, surveyed, backup)
     unexplained = list(surveyed.head_faults)
     reported: set[tuple[str, str]] = set()
 

@@ -21,6 +21,8 @@ from loopx_sqlite.contract.errors import (
     StoreDamaged,
     StoreUnsupported,
 )
+from loopx_sqlite.contract.store import Store
+from loopx_sqlite.sqlite.audit import first_page
 from loopx_sqlite.sqlite.audit.findings import REBUILD_INDEX, Mend
 from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, StateRow
 from loopx_sqlite.sqlite.audit.survey import survey
@@ -37,11 +39,19 @@ class MendedCopy:
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._litestream_tables = _litestream_tables(path)
         self._work = files.temporary_name(f"{path}.repair")
         self._examined = _tip(path)
 
     def close(self) -> None:
         discard_database(self._work)
+
+    def install_first_page(self, page: bytes, keep_as: str) -> None:
+        """In place, as no copy can be made without it. Any other fault needs a new audit."""
+        with _translated(self._path):
+            first_page.install(self._path, page, keep_as)
+        self._examined = _tip(self._path)
+        self._litestream_tables |= _litestream_tables(self._path)
 
     def prepare(self, mends: Sequence[Mend], judge: Judge, is_whole: bool) -> None:
         """`is_whole` says that the mends cover every fault, so that a new file loses nothing."""
@@ -52,13 +62,19 @@ class MendedCopy:
             if faults and (not is_whole or self._attempt(mends, judge, anew=True)):
                 raise _failed(self._path, faults)
 
-    def install(self, keep_as: str) -> None:
-        """Replace the store, all or not at all. As it was, it is kept in the new file `keep_as`."""
+    def install(self, keep_as: str, finish: Callable[[Store], object] | None = None) -> None:
+        """Replace the store, all or not at all. As it was, it is kept in the new file `keep_as`.
+
+        `finish` may add to the copy once that has caught up, and no writer can come between.
+        """
         with _translated(self._path), _write_lock(self._path) as lock:
             if _tip(self._path) != self._examined:
                 self._catch_up()
             copy_store(self._path, keep_as)
             try:
+                if finish:
+                    with SqliteStore(self._work, None) as copy:
+                        finish(copy)
                 self._replace_pages(lock, keep_as)
             except Busy:
                 discard_database(keep_as)
@@ -78,6 +94,10 @@ class MendedCopy:
                 for mend in mends:
                     if mend.query and mend != REBUILD_INDEX:
                         tx.rows(f"repair/{mend.query}", **mend.parameters)
+                present = dict(tx.rows("repair/list_litestream_tables"))
+                for name in self._litestream_tables.keys() - present.keys():
+                    with suppress(apsw.SQLError):  # The definition itself may be the damage.
+                        tx.connection.execute(self._litestream_tables[name])
         except (*READ_ERRORS, apsw.ConstraintError):
             return [Fault(None, "file_corrupt", "database")]
         return judge(self._work)
@@ -135,6 +155,12 @@ def _write_lock(path: str) -> Iterator[Transaction]:
     finally:
         with suppress(apsw.Error):  # Closing checkpoints. If that fails, the WAL has the pages.
             lock.connection.close(True)
+
+
+def _litestream_tables(path: str) -> dict[str, str]:
+    with suppress(StoreDamaged), closing(RawStore(path)) as store:
+        return dict(store.readable("repair/list_litestream_tables"))
+    return {}
 
 
 def _tip(path: str) -> object:

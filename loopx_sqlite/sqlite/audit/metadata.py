@@ -17,7 +17,7 @@ from loopx_sqlite.sqlite.audit.raw_store import (
 from loopx_sqlite.sqlite.audit.recomputer import Recomputer, digest_of
 from loopx_sqlite.sqlite.connection import require_format
 
-_FORMAT = b"loopx_sqlite_authority_store_v2"
+FORMAT_NAME = b"loopx_sqlite_authority_store_v2"
 _ANY_FORMAT = rb"loopx_sqlite_authority_store_v\d+"
 _PROBED_COMMITS = 5
 
@@ -26,7 +26,7 @@ def version_findings(store: RawStore) -> list[Finding]:
     """Raises `StoreUnsupported` unless the file's header or, if that is blank, its row says v2."""
     with store.snapshot() as tx:
         if not store.pragma("user_version") and any(
-            row[0] == _FORMAT for row in store.readable("audit/read_metadata")
+            row[0] == FORMAT_NAME for row in store.readable("audit/read_metadata")
         ):
             return [
                 Finding(Fault(None, "version_missing", "user_version"), Mend("put_version", {}))
@@ -51,10 +51,8 @@ def true_metadata(
     spare_goal, spare_identity = (_text(spare[0][1]), _identity(spare[0][2])) if spare else ("", "")
 
     identity = _proved_identity(store, head, stored, expected, spare_identity)
-    is_foreign = (
-        (version != _FORMAT and re.fullmatch(_ANY_FORMAT, version or b""))
-        or (expected and identity and identity != expected)
-        or (not expected and goal_id and stored_goal and stored_goal != goal_id)
+    is_foreign = (version != FORMAT_NAME and re.fullmatch(_ANY_FORMAT, version or b"")) or (
+        expected and identity and identity != expected
     )
     if is_foreign:
         with store.snapshot() as tx, suppress(StoreDamaged, *READ_ERRORS):
@@ -74,7 +72,7 @@ def true_metadata(
     else:
         if len(rows) > 1:
             names[""] = "stray_row"
-        if version != _FORMAT:
+        if version != FORMAT_NAME:
             names[".schema_version"] = "other_format"
         if not stored_goal or stored_goal != goal:
             names[".goal_id"] = "other_goal"

@@ -1,5 +1,6 @@
 """Reading a store that may be damaged: rows as bytes, and a failed read as a value."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import apsw
 
 from loopx_sqlite.contract.errors import StoreDamaged
+from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.sqlite.backup import open_damaged
 from loopx_sqlite.sqlite.connection import Database, Transaction, configure, connect
 
@@ -18,6 +20,7 @@ READ_ERRORS = (
     apsw.TooBigError,
     UnicodeDecodeError,
 )
+_SEEK_BYTES = 28  # Enough of an id to tell the pages of the index apart.
 
 
 class Unreadable(NamedTuple):
@@ -42,6 +45,12 @@ class CommitRow(NamedTuple):
 
     def cells(self) -> dict[str, Any]:
         return dict(zip(self._fields[:-1], self, strict=False))
+
+    def quoted_ids(self) -> list[bytes | None]:
+        """The operation id as the receipts and the events repeat it, valid JSON or not."""
+        texts = self.receipts, self.events
+        found = (re.search(rb'"operation_id":"([^"\\]+)"', text or b"") for text in texts)
+        return [match[1] for match in found if match]
 
 
 class StateRow(NamedTuple):
@@ -121,6 +130,29 @@ class RawStore:
     def indexed_ids(self) -> dict[int, bytes]:
         """The operation id that the index has for a cursor, where the table has another."""
         return dict(self.readable("audit/find_wrong_entries"))
+
+    def index_entries(self) -> Iterator[tuple[int, bytes]]:
+        """Each cursor and operation id that can be read from the index, past its bad pages."""
+        after: bytes | None = b""
+        while after is not None:
+            with self.snapshot() as tx:
+                try:
+                    entries = tx.connection.execute(SQLITE["audit/read_entries"], {"after": after})
+                    for cursor, operation_id in entries:
+                        if isinstance(cursor, int) and operation_id:
+                            after = max(after, operation_id)
+                            yield cursor, operation_id
+                    return
+                except apsw.SQLError:
+                    return
+                except READ_ERRORS:
+                    after = _a_little_after(after)
+
+
+def _a_little_after(key: bytes) -> bytes | None:
+    """Applied again and again, it takes ever longer strides through the ASCII texts."""
+    stem = (key or b" ")[:_SEEK_BYTES].rstrip(bytes(range(ord("z"), 256)))
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else None
 
 
 class _TolerantDatabase(Database):

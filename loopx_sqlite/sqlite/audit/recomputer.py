@@ -5,6 +5,9 @@ from hashlib import sha256
 
 import apsw
 
+from loopx_sqlite.contract import canonical, deltas
+from loopx_sqlite.contract.errors import InvalidJson
+from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow
 from loopx_sqlite.sqlite.connection import Transaction, configure
 
@@ -14,6 +17,16 @@ _BLANK = CommitRow(b"trial", _ANY_DIGEST, _ANY_DIGEST, None, None, b"[]", b"[]")
 
 def digest_of(state: bytes | None) -> bytes | None:
     return None if state is None else sha256(state).hexdigest().encode()
+
+
+def delta_between(before: bytes, after: bytes) -> bytes | None:
+    try:
+        operations = (
+            Projection(after).operations_from(Projection(before)) if before != after else []
+        )
+        return canonical.encode(deltas.wrap(operations), -3)
+    except (ValueError, InvalidJson):
+        return None
 
 
 class Recomputer:

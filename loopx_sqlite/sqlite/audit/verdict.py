@@ -1,13 +1,16 @@
 """The audit, SQLite's own check and the witness together, with a remedy for each fault."""
 
-from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from math import inf
+from typing import NamedTuple
 
-from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.contract.errors import Fault, StoreUnsupported
 from loopx_sqlite.contract.store import Progress
 from loopx_sqlite.contract.verdict import CommitCounter, Expectation, Remedy, Verdict
+from loopx_sqlite.sqlite.audit import first_page
 from loopx_sqlite.sqlite.audit.examination import examine, integrity_complaints
 from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, Finding, Mend
+from loopx_sqlite.sqlite.audit.losses import Losses
 from loopx_sqlite.sqlite.store import SqliteStore
 
 # No row of a backup can be tied to the store when one of these is wrong.
@@ -21,44 +24,119 @@ _BEYOND_REPAIR = {
 }
 
 
-def verify_file(
+class Assessment(NamedTuple):
+    verdict: Verdict
+    mends: list[Mend]
+    """In the order in which they apply."""
+    losses: Losses
+    first_page: bytes | None = None
+    """What the file should begin with, if it does not. The rest is of the file as it then is."""
+
+
+def verify_file(path: str, expected: Expectation, progress: Progress | None = None) -> Verdict:
+    return assess(path, expected, progress).verdict
+
+
+def assess(
     path: str,
     expected: Expectation,
     progress: Progress | None = None,
     backup: str | None = None,
-    keep: Callable[[Mend], None] | None = None,
-) -> Verdict:
-    """`keep` is given each mend, in the order in which they apply."""
-    counter = CommitCounter(progress)
+    *,
+    with_mends: bool = False,
+) -> Assessment:
+    """Of the file as it is, unless another first page makes more sense of it."""
+    refusal, best = None, None
+    try:
+        best = _assess_rows(path, expected, progress, backup, with_mends)
+        if first_page.forbids_writing(path):
+            best.verdict.faults.insert(0, (Fault(None, "file_corrupt", "database"), "restore"))
+        if not best.verdict.faults:
+            return best
+    except StoreUnsupported as error:
+        refusal = error
+    for copy, guess in first_page.tried_guesses(path):
+        with suppress(StoreUnsupported):
+            tried = _assess_rows(copy, expected, progress, backup, with_mends)
+            if best is None or _harm(tried.verdict) < _harm(best.verdict):
+                best = tried._replace(first_page=guess)
+        if best and not best.verdict.faults:
+            break
+    if best is None:
+        assert refusal
+        raise refusal
+    if best.first_page:
+        name = "header" if len(best.first_page) == first_page.HEADER_BYTES else "schema"
+        best.verdict.faults.insert(0, (Fault(None, f"{name}_damaged", "database"), "repair"))
+    return best
+
+
+def _harm(verdict: Verdict) -> tuple[float, ...]:
+    """Orders verdicts by how much they would have the operator give up."""
+    if all(remedy == "repair" for _, remedy in verdict.faults):
+        return 0, 0, len(verdict.faults)
+    return len(verdict.loss) if verdict.loss else inf, -verdict.last, len(verdict.faults)
+
+
+def _assess_rows(
+    path: str, expected: Expectation, progress: Progress | None, backup: str | None, keep: bool
+) -> Assessment:
+    counter, losses = CommitCounter(progress), Losses()
     faults: list[tuple[Fault, Remedy]] = []
-    for finding in examine(path, expected.goal_id, expected.identity, counter, backup):
+    mends: list[Mend] = []
+    reach: dict[Fault, int] = {}
+    gap = None
+    for finding in examine(path, expected, losses, counter, backup):
+        fault = finding.fault
         if not finding.is_echo:
-            faults.append((finding.fault, _remedy(finding, has_backup=backup is not None)))
+            faults.append((fault, _remedy(finding, has_backup=backup is not None)))
+            gap = fault if fault.place == "commits" else gap
+        elif gap and fault.cursor and fault[1:] == gap[1:]:
+            reach[gap] = fault.cursor
         if keep and finding.mend:
-            keep(finding.mend)
+            mends.append(finding.mend)
     complaints = integrity_complaints(path)
     if complaints and not faults:
         faults.append((Fault(None, "integrity_check_failed", "database"), "repair"))
-        if keep:
-            keep(REBUILD_FILE)
-    if not any(fault.name in _BEYOND_REPAIR - {"stray_row"} for fault, _ in faults):
-        # A witnessed commit that is merely damaged has been reported as that.
-        cursor = expected.witnessed[0] if expected.witnessed else 0
-        is_damaged = any(
-            fault.place.startswith(("commits", "database"))
-            and (fault.cursor == cursor or (fault.cursor or 0) < cursor <= counter.newest)
-            for fault, _ in faults
-        )
-        if not is_damaged and (counter.newest or not faults):
-            with closing(SqliteStore(path, None)) as store:
-                found = expected.unmet(store, counter.newest)
-            faults += [(fault, "restore") for fault in found]
-    return expected.verdict(faults, counter.newest, complaints)
+        mends.append(REBUILD_FILE)
+    if _must_ask_the_witness(expected, [fault for fault, _ in faults], reach, counter.newest):
+        with closing(SqliteStore(path, None)) as store:
+            faults += [(fault, "restore") for fault in expected.unmet(store, counter.newest)]
+
+    left = {fault for fault, remedy in faults if remedy in ("accept_loss", "restore")}
+    has_only_lost_commits = not any(map(_is_hopeless, left)) and not any(
+        fault.place.startswith("metadata") and remedy != "repair" and (fault in left or not backup)
+        for fault, remedy in faults
+    )
+    loss = losses.commits if has_only_lost_commits else None
+    if not loss:
+        faults = [(fault, "restore" if fault in left else remedy) for fault, remedy in faults]
+    verdict = expected.verdict(faults, counter.newest, complaints)
+    return Assessment(verdict._replace(reach=reach, loss=loss), mends, losses)
+
+
+def _must_ask_the_witness(
+    expected: Expectation, faults: list[Fault], reach: dict[Fault, int], newest: int
+) -> bool:
+    """Not if the store is past help, or the witnessed commit has been reported as damaged."""
+    if any(fault.name in _BEYOND_REPAIR - {"stray_row"} for fault in faults):
+        return False
+    cursor = expected.witnessed[0] if expected.witnessed else 0
+    for fault in faults:
+        first, last = (fault.cursor, fault.cursor) if fault.cursor is not None else (0, newest)
+        is_of_commits = fault.place.startswith(("commits", "database"))
+        if is_of_commits and first <= cursor <= reach.get(fault, last):
+            return False
+    return bool(newest or not faults)
+
+
+def _is_hopeless(fault: Fault) -> bool:
+    return fault.name in _BEYOND_REPAIR or fault.place.startswith("database")
 
 
 def _remedy(finding: Finding, has_backup: bool) -> Remedy:
     if finding.mend:
         return "repair_from_backup" if finding.mend.from_backup else "repair"
-    fault = finding.fault
-    is_hopeless = fault.name in _BEYOND_REPAIR or fault.place.startswith("database")
-    return "restore" if has_backup or is_hopeless else "repair_from_backup"
+    if _is_hopeless(finding.fault):
+        return "restore"
+    return "accept_loss" if has_backup else "repair_from_backup"

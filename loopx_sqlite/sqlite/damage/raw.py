@@ -1,33 +1,25 @@
-"""The bytes of a store's file.
-
-Closing a plain descriptor on a database drops every lock that this process holds on it. So the
-file is opened through SQLite's own VFS, which keeps a descriptor until those locks are gone.
-"""
+"""Damage to the bytes of a store's file."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 import apsw
 
 from loopx_sqlite.contract.damage import Path, cannot_damage, require_file
 from loopx_sqlite.contract.errors import Busy
+from loopx_sqlite.sqlite import file_bytes
 from loopx_sqlite.sqlite.connection import BUSY_SECONDS
 
 
 def read(path: Path, offset: int = 0, length: int | None = None) -> bytes:
-    with _opened(path, apsw.SQLITE_OPEN_READONLY) as file:
-        rest = max(file.xFileSize() - offset, 0)
-        length = rest if length is None else min(length, rest)
-        return bytes(file.xRead(length, offset)) if length else b""
+    require_file(path)
+    return file_bytes.read(os.fspath(path), offset, length)
 
 
 def overwrite(path: Path, offset: int, data: bytes) -> None:
     """Put `data` at `offset` in the file, after moving any WAL into it."""
     _prepare(path, offset)
-    with _opened(path, apsw.SQLITE_OPEN_READWRITE) as file:
-        for at in range(0, len(data), 65536):  # The most that the VFS writes at once.
-            file.xWrite(data[at : at + 65536], offset + at)
+    file_bytes.write(os.fspath(path), offset, data)
 
 
 def flip_byte(path: Path, offset: int, mask: int = 0xFF) -> None:
@@ -74,13 +66,3 @@ def _prepare(path: Path, offset: int) -> None:
     if offset < 0:
         raise cannot_damage(path, f"it has no byte at offset {offset}")
     checkpoint(path)
-
-
-@contextmanager
-def _opened(path: Path, mode: int) -> Iterator[apsw.VFSFile]:
-    require_file(path)
-    file = apsw.VFSFile("unix", os.path.abspath(path), [mode | apsw.SQLITE_OPEN_MAIN_DB, 0])
-    try:
-        yield file
-    finally:
-        file.xClose()

@@ -32,24 +32,28 @@ def set_cell(
     table: str,
     column: str,
     value: str | bytes | float | None,
-    cursor: int = 1,
+    cursor: int | None = None,
     *,
     as_text: bool = False,
     update_index: bool = True,
 ) -> None:
     """Store `value` in one cell. With `as_text`, bytes become text even if they are not UTF-8."""
     sql = template(path, "set_cell", table, column)
-    _edit(path, sql, not update_index, row=_row(table, cursor), value=value, as_text=as_text)
+    _edit(path, sql, not update_index, row=_row(path, table, cursor), value=value, as_text=as_text)
 
 
-def read_cell(path: Path, table: str, column: str, cursor: int = 1) -> bytes:
+def read_cell(path: Path, table: str, column: str, cursor: int) -> bytes:
     sql = template(path, "read_cell", table, column)
     with closing(connect(path)) as connection:
-        return connection.execute(sql, {"row": _row(table, cursor)}).get or b""
+        return connection.execute(sql, {"row": _row(path, table, cursor)}).get or b""
 
 
-def delete_row(path: Path, table: str, cursor: int = 1, *, update_index: bool = True) -> None:
-    _edit(path, template(path, "delete_row", table), not update_index, row=_row(table, cursor))
+def delete_row(
+    path: Path, table: str, cursor: int | None = None, *, update_index: bool = True
+) -> None:
+    _edit(
+        path, template(path, "delete_row", table), not update_index, row=_row(path, table, cursor)
+    )
 
 
 def add_row(path: Path, table: str, key: int) -> None:
@@ -96,5 +100,9 @@ def _edit(path: Path, sql: str, detach_index: bool, **parameters: Any) -> None:
             raise cannot_damage(path, "it has no such row")
 
 
-def _row(table: str, cursor: int) -> int:
-    return 1 if COLUMNS.get(table, [""])[0] == "singleton" else cursor
+def _row(path: Path, table: str, cursor: int | None) -> int:
+    if COLUMNS[table][0] == "singleton":
+        return 1
+    if cursor is None:
+        raise cannot_damage(path, f"{table} has many rows, and no cursor was given")
+    return cursor

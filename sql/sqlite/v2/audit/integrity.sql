@@ -1,5 +1,6 @@
--- SQLite's own check of the file's pages, b-trees and indexes.
--- Returns 'ok', or up to 20 complaints. Reads the whole file. CHECK constraints are left to the
--- audit, which names the cursor.
-PRAGMA ignore_check_constraints = ON;
-PRAGMA main.integrity_check(20);
+-- SQLite's own check of the file's pages, b-trees, indexes and constraints.
+-- Returns 'ok', or up to 20 complaints. Reads the whole file. A sound row that breaks a constraint
+-- means that the schema is damaged, and would refuse the next commit.
+SELECT integrity_check AS complaint FROM pragma_integrity_check(20)
+UNION ALL
+SELECT 'the head names no row of ' || parent FROM pragma_foreign_key_check('head');

@@ -2,7 +2,7 @@
 -- Returns nothing. Runs on a copy, which is audited before it replaces the store.
 --   :cursor               the commit
 --   :operation_id         its operation
---   :commit_digest        as stored, or as a backup has it; never recomputed
+--   :commit_digest        as stored, as a backup or the witness has it, or a placeholder's
 --   :state_digest         of the state that the commit digest proves
 --   :parent_state_digest  likewise of the commit before, or NULL at cursor 1
 --   :delta                from that state to this one

@@ -1,0 +1,166 @@
+"""What `db verify` and `db repair` advise: the step that loses least, and what the others lose."""
+
+from contextlib import suppress
+from typing import Any
+
+from loopx_sqlite.cli.base import printable, with_global_options
+from loopx_sqlite.contract.advice import command
+from loopx_sqlite.contract.errors import Error
+from loopx_sqlite.contract.verdict import LostCommit, Verdict
+from loopx_sqlite.dba import loss
+from loopx_sqlite.dba.repair import Repair
+from loopx_sqlite.dba.target import Target
+
+_RUNS_SHOWN = 10
+
+
+def after_verify(target: Target, verdict: Verdict) -> list[str]:
+    remedies = {remedy for _, remedy in verdict.faults}
+    if "restore" in remedies:
+        return _restore(target, verdict, "No repair can mend all of this.")
+    if "repair_from_backup" in remedies:
+        return [
+            "The rest of the history cannot rebuild all of this. A backup that has those commits "
+            "can, and nothing is lost:" + _repair(target, "BACKUP"),
+            *_last_resort(target, verdict, "Without one, no repair can."),
+        ]
+    if remedies:
+        return ["Nothing is lost: a repair mends all of this. See the plan:" + _repair(target)]
+    return []
+
+
+def after_repair(target: Target, done: Repair, backup: str | None) -> list[str]:
+    verdict, again = done.verdict, _repair(target, backup)
+    if done.lost:
+        step = "" if done.kept else " To accept that, add --execute."
+        return [_loss_text(done.lost, "were" if done.kept else "would be") + step]
+    can_mend = not done.kept and len(done.left) < len(verdict.faults)
+    if not done.left:
+        return [f"To mend it:{again} --execute"] if can_mend else []
+    if backup:
+        ends = done.backup_ends or 0
+        if all((fault.cursor or 0) > ends for fault, _ in done.left):
+            reason = f"The backup ends at {ends:,}, before the damage. A newer one may mend it."
+        else:
+            reason = f"The backup ends at {ends:,}, and has no rows whose digests fit what is left."
+        advice = _last_resort(target, verdict, reason, backup, ends)
+    else:
+        advice = after_verify(target, verdict._replace(faults=done.left))
+    if can_mend:
+        advice.append(f"To mend the others meanwhile:{again} --partial --execute")
+    return advice
+
+
+def loss_json(lost: list[LostCommit]) -> dict[str, Any]:
+    return {
+        "commits": len(lost),
+        "cursors": [list(map(str, run)) for run in loss.runs(cursor for cursor, _ in lost)],
+        "operation_ids": {str(cursor): name for cursor, name in lost if name},
+        "operation_ids_lost": loss.nameless(lost),
+        "prunes": list(map(str, loss.prunes(lost))),
+    }
+
+
+def span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def _last_resort(
+    target: Target, verdict: Verdict, reason: str, backup: str | None = None, ends: int = 0
+) -> list[str]:
+    if not verdict.loss:
+        return _restore(target, verdict, reason, backup, ends)
+    return [
+        f"{reason} {_loss_text(verdict.loss, 'can be')} See the plan:"
+        f"{_repair(target, backup)} --accept-loss"
+    ]
+
+
+def _loss_text(lost: list[LostCommit], tense: str) -> str:
+    count, nameless, prunes = len(lost), loss.nameless(lost), loss.prunes(lost)
+    tense = "was" if (tense, count) == ("were", 1) else tense
+    sentences = [
+        f"{_commits(count)} that cannot be proved {tense} given up: "
+        f"{_cursors([cursor for cursor, _ in lost])}. Every Todo and lease stays as it is now, and "
+        "every other request still replays."
+    ]
+    if nameless < count:
+        sentences.append(
+            f"The operation id of {count - nameless:,} survives: a resend is refused as "
+            "receipt_lost."
+        )
+    if nameless:
+        sentences.append(
+            f"The operation id of {nameless:,} is gone: a resend will act as a new request, and "
+            "whether Todos were pruned there is unknown. Any that were are forgotten."
+        )
+    if prunes:
+        sentences.append(
+            f"The finished Todos that were pruned at {_cursors(prunes)} go too: they can no "
+            "longer be shown or waited for, and their ids can be added again."
+        )
+    return " ".join(sentences)
+
+
+def _restore(
+    target: Target, verdict: Verdict, reason: str, backup: str | None = None, backup_ends: int = 0
+) -> list[str]:
+    goal_id = target.goal.goal_id if target.goal else "GOAL"
+    provable = _provable_cursor(target)
+    advice = []
+    if any(fault.name == "store_rolled_back" for fault, _ in verdict.faults):
+        advice.append(
+            "The store lacks commits that were acknowledged. First put its newest copy back, with "
+            "its -wal file if it has one, and verify again. That loses nothing."
+        )
+        reason = "If there is no such copy, only a restore is left."
+
+    def restore(source: str) -> str:
+        return _one_line(command("db restore", goal_id=goal_id, **{"from": source}))
+
+    advice.append(f"{reason} A restore ends every lease, and its plan says what else it loses.")
+    if not provable:
+        return [
+            *advice,
+            f"No state can be proved in the store. Restore a backup:{restore(backup or 'BACKUP')}",
+            f"Without one, start again from nothing:{restore('empty')}",
+        ]
+    known = max(verdict.last, verdict.witnessed or 0)
+    cost = "Whether any came after it is unknown"
+    if known > provable:
+        cost = f"That loses at least {_commits(known - provable)}, whose changes are unknown"
+    own = f"The store still proves its state at commit {provable:,}. {cost}:{restore('current')}"
+    newer = f"A backup that ends after that commit loses less:{restore(backup or 'BACKUP')}"
+    if not backup:
+        return [*advice, own, newer]
+    if backup_ends > provable:
+        return [*advice, f"The backup goes further than the store:{restore(backup)}", own]
+    return [*advice, own]
+
+
+def _provable_cursor(target: Target) -> int:
+    goal_id = target.goal.goal_id if target.goal else target.store.goal_id
+    with suppress(Error):
+        if found := target.maintenance.salvage(target.store, goal_id or ""):
+            return found[0]
+    return 0
+
+
+def _commits(count: int) -> str:
+    return f"{count:,} commit{'s' * (count != 1)}"
+
+
+def _cursors(cursors: list[int]) -> str:
+    runs = loss.runs(cursors)
+    shown = ", ".join(span(*run) for run in runs[:_RUNS_SHOWN])
+    more = " and more, which --format json lists" * (len(runs) > _RUNS_SHOWN)
+    return f"cursor{'s' * (len(cursors) > 1)} {shown}{more}"
+
+
+def _repair(target: Target, backup: str | None = None) -> str:
+    options = {"goal_id": target.goal.goal_id} if target.goal else {"path": target.name}
+    return _one_line(command("db repair", **options, **({"from": backup} if backup else {})))
+
+
+def _one_line(suggestion: str) -> str:
+    return "\n" + printable(with_global_options(suggestion)[1:])

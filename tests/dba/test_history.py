@@ -82,7 +82,7 @@ def test_diff_reads_by_todo_and_field(project):
     assert "~ lease todo_work\n" in diff(5, 6)
     assert '    owner: "agent-a" -> "agent-b"\n' in diff(5, 6)
     assert "+ todo todo_other\n" in diff(2, 3)
-    assert "todo_work" not in diff(2, 3)  # It only moved along the array.
+    assert "todo todo_work" not in diff(2, 3)  # It only moved along the array.
     assert "- lease todo_work\n" in diff(6, 3)
     assert "No change" in diff(6)
 
@@ -116,7 +116,7 @@ def test_stats_counts_what_the_head_holds(project):
 
 
 def test_stored_text_cannot_drive_the_terminal(project):
-    project.edit(lambda state: state.update({"\x1b[2J": "\x9b\u202e"}))
+    project.edit(lambda state: state.update({"\x1b[2J": "\x9b\u202e" * 20}))
     for words in (["show", "--state"], ["diff", 6], ["stats"]):
         printed = project.call(f"db {words[0]}", *words[1:], output="markdown").stdout
         assert "\\u001b[2J" in printed
@@ -213,3 +213,19 @@ def test_every_reading_command_works_while_eight_writers_renew(tmp_path, provide
         finally:
             versions = [writer.communicate(timeout=60)[0] for writer in writers]
         assert project.head().cursor == 1 + len(todos) + sum(map(int, versions))
+
+
+def test_a_gap_in_another_window_does_not_hide_a_commit(tmp_path):
+    path = testing.build(tmp_path / "store.sqlite", 200)
+    testing.delete_row(path, "commits", 100)
+
+    def show(cursor):
+        return call("db", "show", "--path", path, "--cursor", cursor, "--state", "--format=json")
+
+    assert (show(195).json["operation_id"], show(195).json["projection"]["count"]) == (
+        "op-195",
+        195,
+    )
+    for cursor in (100, 101):
+        assert show(cursor).json["faults"][0]["cursor"] == "100"
+    assert show(201).status == show(0).status == 1

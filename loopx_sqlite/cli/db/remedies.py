@@ -139,8 +139,8 @@ def _restore(
 
 
 def _provable_cursor(target: Target) -> int:
-    goal_id = target.goal.goal_id if target.goal else target.store.goal_id
     with suppress(Error):
+        goal_id = target.goal.goal_id if target.goal else target.store.goal_id
         if found := target.maintenance.salvage(target.store, goal_id or ""):
             return found[0]
     return 0

@@ -101,6 +101,10 @@ class Maintenance(ABC, Generic[_S]):
         """What `db stats` says of this kind of store alone."""
         return {}
 
+    def replicator(self, address: Address) -> str | None:
+        """The program that seems to copy this store as it changes, and would not follow another."""
+        return None
+
     def database(self, store: _S) -> str | None:
         """The file that `db query` and `db repair` can work on, if there is one."""
         return None

@@ -8,10 +8,10 @@ from itertools import islice
 from loopx_sqlite import providers
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import Fault, StoreDamaged
+from loopx_sqlite.contract.errors import Fault, StoreDamaged, StoreUnavailable
 from loopx_sqlite.contract.maintenance import backup_exists, backup_failed, discard_store, new_copy
 from loopx_sqlite.contract.store import Progress
-from loopx_sqlite.dba.replace.history_copy import HistoryCopy
+from loopx_sqlite.dba.replace.history_copy import NOT_WRITTEN, HistoryCopy
 from loopx_sqlite.dba.target import Target
 
 _FAULTS_SHOWN = 10
@@ -30,6 +30,10 @@ def back_up(target: Target, destination: str, progress: Progress | None = None) 
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise backup_failed(target.name, path, "that disk is full, or too nearly so") from error
+    except StoreUnavailable as error:
+        if error.code != NOT_WRITTEN:
+            raise
+        raise backup_failed(target.name, path, error.facts["cause"]) from error
 
 
 def _write_and_prove(target: Target, path: str, progress: Progress | None) -> JsonObject:

@@ -57,6 +57,8 @@ def reading_damaged(path: str) -> Iterator[apsw.Connection]:
     """`open_damaged`, for reading only. It serves a full disk and a read-only directory too."""
     with ExitStack() as stack:
         connection = stack.enter_context(closing(open_damaged(path)))
+        if on_disk.wal(path)[1]:  # What it holds stays there, and the file is left as it was found.
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         try:
             with suppress(apsw.CorruptError, apsw.NotADBError, apsw.SQLError, UnicodeDecodeError):
                 connection.pragma("user_version")  # The first read makes the -shm file.

@@ -11,6 +11,7 @@ from loopx_sqlite.contract.canonical import JsonObject, decode
 from loopx_sqlite.contract.errors import Error, StoreUnavailable
 from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
+from loopx_sqlite.contract.provider import Address
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Entry, Progress
 from loopx_sqlite.contract.verdict import Expectation, Verdict
@@ -71,6 +72,14 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
 
     def wal_bytes(self, path: str) -> int:
         return on_disk.wal(path)[1]
+
+    def replicator(self, address: Address) -> str | None:
+        directory, name = os.path.split(path := PROVIDER.path(address))
+        # Its directory may be set elsewhere, and its table may be lost with the store.
+        is_followed = os.path.isdir(f"{directory}/.{name}-litestream")
+        with suppress(Error, OSError, apsw.Error), backup.reading_damaged(path) as connection:
+            is_followed = is_followed or connection.table_exists("main", "_litestream_seq")
+        return "Litestream" if is_followed else None
 
     def database(self, store: SqliteStore) -> str:
         return store.path

@@ -159,8 +159,6 @@ def _salvaging(path: str) -> Iterator[_DamagedFile | None]:
             file = None
             with suppress(StoreDamaged, *_DAMAGE):
                 connection = stack.enter_context(reading_damaged(path))
-                # Whatever its WAL holds stays there, and the file is kept as it was found.
-                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
                 scratch = stack.enter_context(closing(apsw.Connection(":memory:")))
                 configure(connection)
                 configure(scratch)

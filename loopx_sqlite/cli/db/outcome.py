@@ -10,6 +10,10 @@ _NOTES = {
     "resumed": "This finished an earlier attempt that was cut short.",
     "unchanged": "The Goal is there already. Nothing was written.",
 }
+_REPLICATOR = (
+    "{0} does not follow a store that is replaced. Stop it first, or at once. If the Goal is still "
+    "on SQLite, run `litestream reset` on its file, and start it again with a new, empty replica."
+)
 
 
 def respond_with(title: str, fields: JsonObject, *notes: str) -> None:
@@ -21,5 +25,7 @@ def respond_with(title: str, fields: JsonObject, *notes: str) -> None:
         for name, value in fields.items()
         if value is not None
     ]
+    if program := fields.get("replicated_by"):
+        notes += (_REPLICATOR.format(program),)
     note = "\n".join(filter(None, [*notes, _NOTES.get(str(status))]))
     respond(payload, lambda: page(title, facts, note))

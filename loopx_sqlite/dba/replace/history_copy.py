@@ -2,15 +2,18 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 
 from loopx_sqlite import providers
 from loopx_sqlite.contract.deltas import WINDOW
-from loopx_sqlite.contract.errors import StoreDamaged
+from loopx_sqlite.contract.errors import OutcomeUnknown, StoreDamaged, StoreUnavailable
 from loopx_sqlite.contract.maintenance import REPLACED_WHILE_READ, not_verified
 from loopx_sqlite.contract.store import Applied, Commit, Head, Progress, Store
 
 _Stream = Iterator[Commit]
+
+NOT_WRITTEN = "copy_not_written"
 
 _CATCH_UP_ROUNDS = 3
 
@@ -86,7 +89,8 @@ def fill(copy: Store, history: Iterable[Commit], count: int, progress: Progress 
             raise
 
     try:
-        copy.fill(watched())
+        with _writing_a_copy():
+            copy.fill(watched())
         if copied := copy.head():
             deque(counted(commits(copy, 0, copied), count, received.update), maxlen=0)
     except StoreDamaged as damage:
@@ -101,8 +105,25 @@ def append(store: Store, commit: Commit) -> None:
     """Put `commit` after the head of a store that nobody else writes to."""
     head = store.head()
     commit.expected_revision = head.revision if head else None
-    if not isinstance(store.commit(commit), Applied):
+    with _writing_a_copy():
+        outcome = store.commit(commit)
+    if not isinstance(outcome, Applied):
         raise not_verified(f"it refused the operation {commit.operation_id}")
+
+
+@contextmanager
+def _writing_a_copy() -> Iterator[None]:
+    """A copy whose commit is in doubt is thrown away, so the caller is left in no doubt."""
+    try:
+        yield
+    except OutcomeUnknown as error:
+        cause = error.facts.get("obstacle", "a commit to it was not acknowledged")
+        raise StoreUnavailable(
+            NOT_WRITTEN,
+            f"the copy could not be written: {cause}. It was not used, and the Goal is as it was. "
+            "Mend that, then try again.",
+            cause=cause,
+        ) from error
 
 
 def _summary(commit: Commit) -> bytes:

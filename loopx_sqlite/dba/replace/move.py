@@ -68,6 +68,7 @@ def _plan(goal: Client, provider: str, tenant_id: str | None) -> tuple[JsonObjec
         "tenant_id": (old if stays else new).tenant_id,
         "cursor": str(head.cursor) if head else None,
         "active_lease_count": described["active_lease_count"],
+        "replicated_by": None if stays else replacement.replicator(layout, old),
     }
     return plan, old, new
 

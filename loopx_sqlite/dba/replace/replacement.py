@@ -63,6 +63,10 @@ def report(layout: Layout, done: Switch) -> JsonObject:
     }
 
 
+def replicator(layout: Layout, place: Place) -> str | None:
+    return providers.maintenance(place.provider).replicator(layout.address(*place))
+
+
 class Replacement:
     """A new, empty `store`. Fill it, then complete it inside `writers_stopped`."""
 

@@ -224,6 +224,7 @@ class _Restore:
             "todo_count": len(state.todos),
             "leases_ended": restore_commit.active_todos(state, replaced.state or state),
             "todos_without_lease_record": len(state.todos) - len(after.member("leases")),
+            "replicated_by": replacement.replicator(self._layout, self._place),
             "fence_raised": self._new_fence is not None,
         }
         return summary, after

@@ -1,5 +1,8 @@
+import os
+import re
+import subprocess
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -8,6 +11,8 @@ from loopx_sqlite.dba.target import file_target
 from tests.dba.replace.support import PROVIDERS, back_up, history, history_of, ok, refused
 from tests.goals.test_witness import rolled_back
 from tests.support import cli
+from tests.support.goals import Project
+from tests.support.isolation import Sandbox
 
 
 def history_in(path):
@@ -69,3 +74,71 @@ def test_a_backup_is_private_even_where_everyone_may_write(any_project, tmp_path
     shared.chmod(0o777)
     ok(any_project.call("db backup", "--to", str(shared / "backup")))
     assert (shared / "backup").stat().st_mode & 0o777 == 0o600
+
+
+def mount_small_disk(directory, megabytes):
+    directory.mkdir()
+    options = ["-t", "tmpfs", "-o", f"size={megabytes}m"]
+    subprocess.run(["mount", *options, "tmpfs", directory], check=True)
+
+
+def fill_disk(directory, free_bytes):
+    with suppress(OSError):
+        (directory / "filler").write_bytes(bytes(4 << 20))
+    os.truncate(directory / "filler", os.path.getsize(directory / "filler") - free_bytes)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("free_bytes", [0, 4 << 10, 40 << 10])
+@pytest.mark.parametrize("provider", ["sqlite", "file"])
+def test_a_full_disk_is_named_and_its_store_is_backed_up_to_another(tmp_path, provider, free_bytes):
+    def inside():
+        mount_small_disk(disk := tmp_path / "disk", 2)
+        with Project(disk, provider) as project:
+            project.edit_todo(note="x" * 60_000)
+        fill_disk(disk, free_bytes)
+        failed = project.call("db backup", "--to", disk / "backup").json
+        saved = project.call("db backup", "--to", tmp_path / "backup").json
+        return failed, saved, sorted(os.listdir(disk))
+
+    failed, saved, left = Sandbox().call(inside)
+
+    assert (failed["error_code"], "is full" in failed["error"]) == ("backup_failed", True), failed
+    assert (saved.get("cursor"), left) == ("4", [".loopx", "filler"]), saved
+
+
+@pytest.mark.system
+def test_an_export_from_a_server_to_a_full_disk_names_it(project_on, tmp_path):
+    project = project_on("postgresql")
+    project.edit_todo(note="x" * 60_000)
+    project.goal.close()
+
+    def inside():
+        mount_small_disk(disk := tmp_path / "disk", 1)
+        fill_disk(disk, 100 << 10)
+        return project.call("db backup", "--to", disk / "backup").json, os.listdir(disk)
+
+    failed, left = Sandbox().call(inside)
+
+    assert (failed["error_code"], "is full" in failed["error"]) == ("backup_failed", True), failed
+    assert left == ["filler"]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("provider", ["sqlite", "file"])
+def test_a_restore_that_runs_out_of_space_says_so_and_leaves_the_goal_as_it_was(tmp_path, provider):
+    def inside():
+        mount_small_disk(disk := tmp_path / "disk", 2)
+        with Project(disk, provider) as project:
+            project.edit_todo(note="x" * 200_000)
+            project.acquire()
+        fill_disk(disk, 150 << 10)
+        failed = project.call("db restore", "--from", "current", "--execute").json
+        os.unlink(disk / "filler")
+        return failed["error"], project.renew(1).status
+
+    message, renewal = Sandbox().call(inside)
+
+    assert re.search("is full|No space", message), message
+    assert "Resend" not in message.title(), message
+    assert renewal == "applied"

@@ -10,7 +10,7 @@ from itertools import count
 import apsw
 import pytest
 
-from loopx_sqlite import Error
+from loopx_sqlite import Error, testing
 from loopx_sqlite.dba.target import file_target
 from loopx_sqlite.postgresql.connection import Server
 from loopx_sqlite.postgresql.record import StoreRecord
@@ -22,18 +22,19 @@ UNFINISHED = "authority_replacement_unfinished"
 soak = pytest.mark.soak
 
 
-def killed_at(step, project, words):
+def killed_at(step, project, words, renews=True):
     """Renew, then run the command in a child that dies at that step. False if it has no such."""
     if pid := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         assert status in (0, -signal.SIGKILL)
         return status != 0
     try:
-        if (path := project.store_path) and path.endswith(".sqlite"):
+        if renews and (path := project.store_path) and path.endswith(".sqlite"):
             reader = apsw.Connection(path)  # Its snapshot keeps the renewal in the WAL alone.
             reader.execute("BEGIN")
             reader.pragma("user_version")
-        project.renew(1)
+        if renews:
+            project.renew(1)
         steps, run = count(), Server._run
 
         def change():
@@ -162,6 +163,57 @@ def test_a_killed_restore_leaves_the_old_store_the_new_one_or_the_command_that_f
         assert project.acquire(idempotency_key="new").lease.lease_epoch > 10**12
         assert len(history(project)) == 5
     assert seen == {"active", "refused", "released"}
+
+
+def damaged_backup(project):
+    testing.set_cell(backup := back_up(project), "commits", "events", "[]", 2)
+    return ["--from", backup, "--salvage"]
+
+
+@pytest.mark.parametrize(
+    ("provider", "options"),
+    [
+        pytest.param("sqlite", damaged_backup, marks=pytest.mark.system),
+        pytest.param("sqlite", lambda _: ["--from", "current", "--cursor", "3"], marks=soak),
+        pytest.param("file", lambda _: ["--from", "current", "--cursor", "3"], marks=soak),
+        pytest.param(
+            "postgresql", lambda _: ["--from", "current", "--cursor", "3"], marks=pytest.mark.system
+        ),
+    ],
+)
+def test_a_killed_salvage_or_return_to_a_cursor_is_finished_by_the_same_command(
+    project_on, request, provider, options
+):
+    seen = set()
+    for project, command in each_crash(
+        project_on, request, provider, provider, lambda made: ["db restore", *options(made)]
+    ):
+        seen.add(ok(project.call(*command))["status"])
+        assert project.acquire(idempotency_key="new").lease.lease_epoch > 10**12
+        kinds = [entry.operation_id.partition(":")[0] for entry, _ in history(project)]
+        assert kinds[2:] == ["lease-acquire", "restore", "lease-acquire"]
+    assert seen == {"restored", "resumed"}
+
+
+@pytest.mark.system
+def test_a_killed_restore_of_a_store_that_was_cut_short_loses_no_more(project_on):
+    for step in count():
+        project = project_on("sqlite", todos=["todo_work"], real_time=True)
+        project.acquire()
+        for version in range(1, 20):
+            project.renew(version)
+        before = history(project)
+        project.goal.close()
+        testing.truncate(project.store_path, os.path.getsize(project.store_path) - 8192)
+        command = ["db restore", "--from", "current"]
+        kept = ok(project.call(*command))["commits_kept"]
+        assert 10 < kept < len(before)
+        if not killed_at(step, project, [*command, "--execute"], renews=False):
+            break
+        ok(project.call(*command, "--execute"))
+        assert history(project)[:kept] == before[:kept]
+        assert project.acquire(idempotency_key="new").lease.lease_epoch > 10**12
+    assert step > 5
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])

@@ -6,8 +6,8 @@ from pathlib import Path
 import apsw
 import pytest
 
-from loopx_sqlite import InvalidInput, testing
-from tests.damage.specimen import damage_named
+from loopx_sqlite import Error, InvalidInput, testing
+from tests.damage.specimen import attempt, damage_named
 
 
 @pytest.fixture
@@ -74,6 +74,8 @@ def test_a_copy_holds_the_wal_and_the_damage(path, tmp_path):
         lambda path: testing.set_cell(path, 'commits" --', "events", ""),
         lambda path: testing.set_cell(path, "commits", "projection", ""),
         lambda path: testing.set_cell(path, "commits", "events", "", 4),
+        lambda path: testing.set_cell(path, "commits", "events", ""),
+        lambda path: testing.delete_row(path, "commits"),
         lambda path: testing.delete_row(path, "checkpoints", 2),
         lambda path: testing.add_row(path, "commits", 3),
         lambda path: testing.set_index_entry(path, 4, None),
@@ -105,3 +107,42 @@ def test_the_disk_is_sound_again_after_the_block_even_for_an_open_store(path):
 
         assert store.commit(request).cursor == 4
     assert (disk.failures, apsw.vfs_names()[0]) == (0, default)
+
+
+def test_a_disk_that_an_open_goal_never_used_is_an_error(specimen):
+    goal = specimen.open(warm=True)
+
+    with pytest.raises(InvalidInput, match="disk_not_used"), testing.FaultyDisk("write"):
+        specimen.renew(goal)
+
+
+@pytest.mark.parametrize("persist", [False, True])
+def test_each_failed_read_leaves_a_renewal_to_be_resent(specimen, persist):
+    with testing.FaultyDisk() as counted, specimen.open() as goal:
+        specimen.renew(goal)
+    assert counted.counts["read"] > 5
+    for nth in range(1, counted.counts["read"] + 1):
+        specimen.reset()
+        with testing.FaultyDisk("read", nth, persist=persist) as disk, specimen.open() as goal:
+            answer = attempt(specimen.renew, goal)
+        assert disk.failures
+        assert isinstance(answer, Error) or answer.lease.as_json() == specimen.next_lease
+        with specimen.open() as goal:
+            specimen.renew(goal)
+        specimen.assert_renewed_once()
+
+
+def test_a_damaged_goal_id_is_a_fault_of_the_audit(path):
+    testing.set_cell(path, "metadata", "goal_id", "another-goal")
+
+    with closing(testing.open_store(path)) as store:
+        assert list(store.audit()) == [(None, "other_goal", "metadata.goal_id")]
+
+
+def test_a_goal_verifies_itself(any_specimen):
+    goal = any_specimen.open()
+    assert goal.verify() == []
+
+    testing.roll_back(any_specimen.path, 69)
+
+    assert goal.verify() == [(70, "store_rolled_back", "witness")]

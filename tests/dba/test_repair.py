@@ -14,6 +14,7 @@ from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.dba import repair as planning
 from loopx_sqlite.sqlite.audit import diagnosis, mending
 from loopx_sqlite.sqlite.backup import copy_store
+from loopx_sqlite.sqlite.damage import raw
 from tests.support.cli import call
 from tests.support.goals import Project
 
@@ -177,6 +178,19 @@ def test_an_older_backup_mends_old_rows_and_later_commits_stay(path, tmp_path):
 
     testing.set_cell(path, "commits", "receipts", "[]", 6)
     assert_refused(path, "--from", older)
+    text = call("db", "repair", "--path", path, "--from", older).stdout
+    assert "The backup ends at 5, before the damage" in text
+
+
+def test_a_backup_that_ends_inside_a_gap_gives_its_rows_up_to_a_checkpoint(tmp_path):
+    path = testing.build(tmp_path / "store.sqlite", 80)
+    testing.roll_back(older := testing.copy(path, tmp_path / "older.sqlite"), 65)
+    with closing(apsw.Connection(path)) as connection:
+        connection.execute("DELETE FROM commits WHERE cursor BETWEEN 60 AND 79")
+
+    done = repair(path, "--from", older, "--accept-loss")
+
+    assert (done["executed"], done["loss"]["cursors"]) == (True, [["66", "79"]])
 
 
 def test_a_backup_must_be_a_copy_of_this_store(path, tmp_path):
@@ -212,6 +226,26 @@ def test_an_extra_index_survives(path):
     with closing(apsw.Connection(path)) as connection:
         assert connection.execute("SELECT count(*) FROM commits INDEXED BY extra").get == 5
         assert connection.pragma("journal_mode") == "wal"
+
+
+@pytest.mark.parametrize("damage", ["index page", "header", "schema"])
+def test_the_tables_of_litestream_survive(path, damage):
+    tables = "SELECT sql FROM sqlite_schema WHERE name GLOB '_litestream*' ORDER BY name"
+    with closing(apsw.Connection(path)) as connection:
+        connection.execute(
+            "CREATE TABLE _litestream_seq (id INTEGER PRIMARY KEY, seq INTEGER);"
+            "CREATE TABLE _litestream_lock (id INTEGER)"
+        )
+        before = connection.execute(tables).fetchall()
+    if damage == "index page":
+        testing.overwrite(path, 3 * 4096, bytes(4096))
+    else:
+        testing.flip_byte(path, 0 if damage == "header" else raw.read(path).index(b"receipts"), 1)
+
+    assert repair(path)["executed"]
+
+    with closing(apsw.Connection(path)) as connection:
+        assert connection.execute(tables).fetchall() == before
 
 
 def test_a_mended_copy_that_fails_its_audit_never_replaces_the_store(path, monkeypatch):

@@ -74,6 +74,10 @@ def test_a_goal_behind_its_witness_is_a_fault_though_the_file_is_sound(project):
     restore = f"loopx-sqlite --registry {project.registry} db restore --goal-id"
     assert result.json["next_commands"][0].startswith(restore)
     assert verify(project.store_path).status == 0
+    text = project.call("db verify", output="markdown").stdout
+    assert text.index("First put its newest copy back") < text.index("db restore")
+    assert "loses at least 1 commit, whose changes are unknown" in text
+    assert "--execute" not in text
 
 
 def test_an_emptied_goal_is_a_fault_even_without_a_witness_or_a_free_page(project):
@@ -227,3 +231,17 @@ def test_the_environment_names_the_goal_unless_a_file_is_given(tmp_path, monkeyp
         assert call(*where, "db", "verify", "--format", "json").json["store"] == project.store_path
         other = testing.build(tmp_path / "other.sqlite", 1)
         assert verify(other).json["store"] == other
+
+
+@pytest.mark.parametrize("last", [192, 199])
+def test_a_gap_is_given_as_its_range(tmp_path, last):
+    path = testing.build(tmp_path / "store.sqlite", 260)
+    with closing(apsw.Connection(path)) as connection:
+        connection.execute("DELETE FROM commits WHERE cursor <= ?", [last])
+
+    (fault,) = verify(path).json["faults"]
+    text = call("db", "verify", "--path", path).stdout
+
+    assert (fault["cursor"], fault["last_cursor"]) == ("1", str(last))
+    assert f"{last} commits are missing" in text
+    assert f"1 to {last}  commit_missing" in text

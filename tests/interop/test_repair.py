@@ -1,9 +1,13 @@
 """LoopX accepts what `db repair` leaves."""
 
 import shutil
+from pathlib import Path
 
 from loopx_sqlite import testing
+from loopx_sqlite.goals import witness
 from loopx_sqlite.sqlite.backup import copy_store, discard_database
+from tests.damage.specimen import damage_named
+from tests.interop.sites import ok, refused
 
 HOLDER = "--owner agent-a --idempotency-key execution-a"
 BEYOND_REPAIR = {
@@ -45,3 +49,51 @@ def test_loopx_proves_and_extends_every_store_that_was_repaired(new_site, tmp_pa
 
     assert site.loopx(f"task-lease renew {lease} --expected-version {version}").status == 0
     assert site.audit() == 69
+
+
+def test_loopx_accepts_a_store_that_gave_up_commits_and_repeats_none(new_site, tmp_path):
+    site = new_site("sqlite")
+    path = site.layout.store_path("sqlite")
+    lease = f"--todo-id {next(iter(site.todos.values()))} {HOLDER}"
+    assert site.loopx(f"task-lease acquire {lease}").status == 0
+    renew, acquired = f"task-lease renew {lease}", site.head().cursor
+    for version in range(1, 69 - acquired):
+        assert site.ours(renew, "--expected-version", version).status == 0
+    copy_store(path, backup := f"{tmp_path}/backup.sqlite")
+    witnesses = {name: Path(name).read_bytes() for name in witness.all_of(site.layout)}
+
+    names = ["commits@1:deleted", "commits.delta@33:garbled", "commits@65:deleted"]
+    for name in [
+        *names,
+        "commits@68:deleted",
+        "commits:root_page_zeroed",
+        "commits.events@68:null",
+    ]:
+        discard_database(path)
+        shutil.copy(backup, path)
+        for note, text in witnesses.items():
+            Path(note).write_bytes(text)
+        damage_named(path, name).apply(path)
+
+        assert ok(site.ours("db repair --accept-loss --execute"))["loss"], name
+        assert site.audit() == 69, name
+
+    refused(site.loopx(renew, "--expected-version", 68 - acquired))
+    assert (
+        ok(site.loopx(renew, "--expected-version", 67 - acquired))["lease"]["version"]
+        == 68 - acquired
+    )
+    assert site.audit() == 69
+    ok(site.loopx(renew, "--expected-version", 69 - acquired))
+    ok(site.loopx("todo list"))
+    assert site.audit() == 70
+
+
+def test_a_store_that_loopx_made_gets_its_whole_first_page_back(new_site):
+    site = new_site("sqlite")
+    newest = site.audit()
+    testing.overwrite(site.layout.store_path("sqlite"), 0, bytes(4096))
+
+    assert ok(site.ours("db repair --execute"))["faults"][0]["fault"] == "schema_damaged"
+
+    assert site.audit() == newest

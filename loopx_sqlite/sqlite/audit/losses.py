@@ -65,7 +65,7 @@ class Losses:
         if not (self._ids and self._is_bounded and survey.identity):
             return
         newest = survey.newest
-        indexed = {c: id_ for c, id_ in store.index_entries() if c in self._ids or c > newest}
+        indexed = store.index_entries()
         if (step := self._steps.get(newest)) and not step.has_own_state:
             # With its commit gone, the head speaks for itself, unless the index knows a later one.
             head = survey.head

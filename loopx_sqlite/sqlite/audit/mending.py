@@ -123,7 +123,7 @@ class MendedCopy:
 
     def _replace_pages(self, lock: Transaction, kept: str) -> None:
         store = lock.connection
-        with closing(apsw.Connection(self._work, apsw.SQLITE_OPEN_READONLY)) as mended:
+        with closing(apsw.Connection(self._work, apsw.SQLITE_OPEN_READWRITE)) as mended:
             is_shared = os.path.exists(f"{self._path}-shm")
             with closing(open_damaged(self._path)) as watcher:
                 version = watcher.pragma("data_version")

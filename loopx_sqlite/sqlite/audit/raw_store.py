@@ -20,6 +20,7 @@ READ_ERRORS = (
     apsw.TooBigError,
     UnicodeDecodeError,
 )
+_PAST_ASCII = b"\x7f"
 _SEEK_BYTES = 28  # Enough of an id to tell the pages of the index apart.
 
 
@@ -131,28 +132,35 @@ class RawStore:
         """The operation id that the index has for a cursor, where the table has another."""
         return dict(self.readable("audit/find_wrong_entries"))
 
-    def index_entries(self) -> Iterator[tuple[int, bytes]]:
-        """Each cursor and operation id that can be read from the index, past its bad pages."""
-        after: bytes | None = b""
-        while after is not None:
-            with self.snapshot() as tx:
-                try:
-                    entries = tx.connection.execute(SQLITE["audit/read_entries"], {"after": after})
-                    for cursor, operation_id in entries:
-                        if isinstance(cursor, int) and operation_id:
-                            after = max(after, operation_id)
-                            yield cursor, operation_id
-                    return
-                except apsw.SQLError:
-                    return
-                except READ_ERRORS:
-                    after = _a_little_after(after)
+    def index_entries(self) -> dict[int, bytes]:
+        """The operation id of each cursor that the index has, read around its bad pages."""
+        found: dict[int, bytes] = {}
+        last = after = b""
+        while True:
+            entries, is_whole = self._until_failure("audit/read_entries", after=after)
+            if after > last and (entries or is_whole):
+                skipped = self._until_failure("audit/read_entries_before", after=last, before=after)
+                found.update(skipped[0])
+            found.update(entries)
+            last = max([last, *(name for _, name in entries)])
+            if is_whole or after >= _PAST_ASCII:
+                return found
+            after = _a_little_after(max(after, last))
+
+    def _until_failure(self, name: str, **bounds: bytes) -> tuple[list[tuple[int, bytes]], bool]:
+        entries: list[tuple[int, bytes]] = []
+        with self.snapshot() as tx, suppress(*READ_ERRORS):
+            for cursor, operation_id in tx.connection.execute(SQLITE[name], bounds):
+                if isinstance(cursor, int) and operation_id:
+                    entries.append((cursor, operation_id))
+            return entries, True
+        return entries, False
 
 
-def _a_little_after(key: bytes) -> bytes | None:
+def _a_little_after(key: bytes) -> bytes:
     """Applied again and again, it takes ever longer strides through the ASCII texts."""
     stem = (key or b" ")[:_SEEK_BYTES].rstrip(bytes(range(ord("z"), 256)))
-    return stem[:-1] + bytes([stem[-1] + 1]) if stem else None
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else _PAST_ASCII
 
 
 class _TolerantDatabase(Database):

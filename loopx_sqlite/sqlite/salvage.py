@@ -27,6 +27,7 @@ from loopx_sqlite.contract.maintenance import (
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Entry
 from loopx_sqlite.sqlite import on_disk
+from loopx_sqlite.sqlite.audit import first_page
 from loopx_sqlite.sqlite.backup import reading_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure
 from loopx_sqlite.sqlite.failures import translate
@@ -158,11 +159,14 @@ def _salvaging(path: str) -> Iterator[_DamagedFile | None]:
         with ExitStack() as stack:
             file = None
             with suppress(StoreDamaged, *_DAMAGE):
-                connection = stack.enter_context(reading_damaged(path))
+                # Without a sound first page, SQLite sees none of the rows.
+                mended = first_page.mended_copies(path)  # A copy lasts as long as this does.
+                readable = next(mended, path)
+                connection = stack.enter_context(reading_damaged(readable))
                 scratch = stack.enter_context(closing(apsw.Connection(":memory:")))
                 configure(connection)
                 configure(scratch)
-                (tx := Transaction(connection, path)).rows("transaction/begin_read")
+                (tx := Transaction(connection, readable)).rows("transaction/begin_read")
                 file = _DamagedFile(tx, Transaction(scratch, path))
             yield file
     except apsw.Error as error:

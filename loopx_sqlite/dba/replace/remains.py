@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from loopx_sqlite import providers
+from loopx_sqlite.contract import lost
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.maintenance import LAST_CURSOR, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
@@ -25,9 +26,10 @@ class Remains:
         return self.maintenance.provable_commits(self.store, self._goal_id, first, last)
 
     def commit_at(self, cursor: int) -> Proved | None:
+        """None too if the commit was given up earlier."""
         found = self.maintenance.provable_commits(self.store, self._goal_id, cursor, cursor)
         with closing(found):
-            return next(found, None)
+            return next((each for each in found if not lost.is_placeholder(each[0])), None)
 
     def valid(self, projection: Projection) -> State | None:
         with suppress(BadState):
@@ -43,7 +45,8 @@ class Remains:
         last = min(last, newest[0])
         for start in range(checkpoint_of(last), 0, -WINDOW):
             window = self.commits(start, min(start + WINDOW - 1, last))
-            if cursors := [entry.cursor for entry, state in window if self.valid(state)]:
+            own = (each for each in window if not lost.is_placeholder(each[0]))
+            if cursors := [entry.cursor for entry, state in own if self.valid(state)]:
                 return cursors[-1]
         return None
 

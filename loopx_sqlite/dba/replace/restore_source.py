@@ -1,15 +1,13 @@
 """What a restore takes from its source: a state to go on from, and the commits before it."""
 
-import os
 from collections import deque
 from collections.abc import Iterator
 
+from loopx_sqlite.contract import lost
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.dba.replace.remains import Remains
 from loopx_sqlite.leases.state import State
-
-_GAP_SCHEMA = "loopx_sqlite_restore_gap_receipt_v1"
 
 
 class Taken:
@@ -27,7 +25,7 @@ class Taken:
         deque(self.provable_history(), maxlen=0)
 
     def provable_history(self) -> Iterator[Commit]:
-        """Each commit that proves keeps its cursor, so an empty one stands for each that does not.
+        """Each commit that proves keeps its cursor, and a placeholder takes that of any other.
 
         Once it has been read to its end, `gaps` is known.
         """
@@ -37,20 +35,19 @@ class Taken:
         for entry, state in self.source.commits(1, self.cursor):
             if gap := range(next_cursor, entry.cursor):
                 self.gaps.append(gap)
-                yield from _stand_ins(gap, before or state)
+                yield from _placeholders(gap, before or state)
             yield entry.as_commit(state)
             next_cursor, before = entry.cursor + 1, state
         if gap := range(next_cursor, self.cursor + 1):
             self.gaps.append(gap)
 
 
-def _stand_ins(gap: range, state: Projection) -> Iterator[Commit]:
-    name = os.urandom(8).hex()
-    receipt = {"schema_version": _GAP_SCHEMA, "first": str(gap[0]), "last": str(gap[-1])}
+def _placeholders(gap: range, state: Projection) -> Iterator[Commit]:
+    receipt = lost.receipt(has_own_id=False, has_own_state=False)
     for cursor in gap:
         yield Commit(
             expected_revision=None,
-            operation_id=f"restore-gap:{name}:{cursor}",
+            operation_id=f"lost:{cursor}",
             projection=state,
             receipts=[receipt],
             any_size=True,

@@ -239,3 +239,15 @@ def test_a_goal_that_starts_from_nothing_prunes_like_a_new_one(project):
     shutil.rmtree(project.root / "authority")
     restore(project, "empty")
     assert project.goal.describe()["keep_finished"] == 50
+
+
+def test_a_damaged_header_hides_nothing_even_in_a_file_that_is_cut_short(project):
+    before, path = grow(project, 24), project.store_path
+    testing.truncate(path, os.path.getsize(path) - 2 * PAGE_BYTES)
+    left = readable_cursors(path, 24)
+    testing.flip_byte(path, 0)
+
+    assert refused(project.call("db restore", "--from", "empty", "--execute")) == "store_not_lost"
+    restored_as_planned(project, "current")
+
+    assert cursors_kept(project, before) == left != []

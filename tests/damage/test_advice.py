@@ -1,6 +1,5 @@
 """Whatever the damage, doing just what the product advises first ends in a Goal that works."""
 
-import os
 import shlex
 from collections import Counter
 from contextlib import closing
@@ -163,11 +162,9 @@ def test_it_holds_for_every_named_damage(specimen, backup, watchdog):
 
 @pytest.mark.soak
 def test_it_holds_for_seeded_byte_flips(specimen, backup, watchdog):
-    count = int(os.environ.get("ADVICE_FLIPS", 500))
+    totals = totals_of(specimen, backup, flipping(flips(specimen, 2000, seed=2000)), watchdog)
 
-    totals = totals_of(specimen, backup, flipping(flips(specimen, count, seed=count)), watchdog)
-
-    assert totals[RESTORED] < count / 50
+    assert totals[RESTORED] < totals.total() / 50
 
 
 @pytest.mark.soak

@@ -67,8 +67,8 @@ def test_the_plan_counts_the_commits_whose_resends_will_act_as_new(project):
     text = project.call("db repair --accept-loss", output="markdown").stdout
 
     assert "2 commits that cannot be proved would be given up: cursors 5 to 6." in text
-    assert "The operation id of 1 survives" in text
-    assert "The operation id of 1 is gone: a resend will act as a new request" in text
+    assert "The operation id of 1 of them survives" in text
+    assert "The operation id of 1 of them is gone: a resend will act as a new request" in text
     assert project.call(ACCEPT).status == 0
     with project.refuses("version_mismatch"):
         project.renew(1)

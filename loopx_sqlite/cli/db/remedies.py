@@ -22,7 +22,7 @@ def after_verify(target: Target, verdict: Verdict) -> list[str]:
         return [
             "The rest of the history cannot rebuild all of this. A backup that has those commits "
             "can, and nothing is lost:" + _repair(target, "BACKUP"),
-            *_last_resort(target, verdict, "Without one, no repair can."),
+            *_last_resort(target, verdict, "Without one, something is lost."),
         ]
     if remedies:
         return ["Nothing is lost: a repair mends all of this. See the plan:" + _repair(target)]
@@ -86,13 +86,13 @@ def _loss_text(lost: list[LostCommit], tense: str) -> str:
     ]
     if nameless < count:
         sentences.append(
-            f"The operation id of {count - nameless:,} survives: a resend is refused as "
-            "receipt_lost."
+            f"The operation id of {_some(count - nameless, count)} survives: a resend is refused "
+            "as receipt_lost."
         )
     if nameless:
         sentences.append(
-            f"The operation id of {nameless:,} is gone: a resend will act as a new request, and "
-            "whether Todos were pruned there is unknown. Any that were are forgotten."
+            f"The operation id of {_some(nameless, count)} is gone: a resend will act as a new "
+            "request. Whether Todos were pruned there is unknown; any that were are forgotten."
         )
     if prunes:
         sentences.append(
@@ -144,6 +144,10 @@ def _provable_cursor(target: Target) -> int:
         if found := target.maintenance.salvage(target.store, goal_id or ""):
             return found[0]
     return 0
+
+
+def _some(part: int, whole: int) -> str:
+    return "that commit" if whole == 1 else "each" if part == whole else f"{part:,} of them"
 
 
 def _commits(count: int) -> str:

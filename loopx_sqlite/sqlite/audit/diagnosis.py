@@ -9,6 +9,7 @@ backup's row at the same cursor.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from loopx_sqlite.contract import canonical, deltas
@@ -287,18 +288,25 @@ class Diagnosis:
         return Finding(fault, mend, is_echo)
 
     def _skip_gap(self) -> Iterator[Finding]:
-        """A wild cursor can open a gap of any length, so go straight to the window of its end."""
-        newest = self._survey.newest
-        found = self._store.rows("audit/find_next", cursor=self.cursor)
-        if isinstance(found, Unreadable) or self._gaps["commits"].fault != "commit_missing":
-            size = self._store.pragma("page_count") * self._store.pragma("page_size")
-            end = newest if self.cursor > size // _SMALLEST_COMMIT_BYTES else self.cursor
-        else:
-            end = min(found[0][0] or newest, newest)
+        """A wild cursor can open a gap of any length, so go straight to the window of its end.
+
+        Not while the file could hold that many commits: a damaged page may hide where a gap ends.
+        """
+        if self.cursor <= self._most_commits:
+            return
+        end = self._survey.newest
+        found = self._store.readable("audit/find_next", cursor=self.cursor)
+        if found and self._gaps["commits"].fault == "commit_missing":
+            end = min(found[0][0] or end, end)
         if skipped := range(self.cursor + 1, deltas.checkpoint_of(end)):
             self._losses.lose_missing(skipped)
             self.cursor = skipped[-1]
             yield Finding(Fault(self.cursor, self._gaps["commits"].fault, "commits"), is_echo=True)
+
+    @cached_property
+    def _most_commits(self) -> int:
+        size = self._store.pragma("page_count") * self._store.pragma("page_size")
+        return size // _SMALLEST_COMMIT_BYTES
 
     def _seals(self, cursor: int, row: CommitRow, state: bytes) -> bool:
         return self._recomputer.seals(self._survey.identity or "", cursor, row, state)

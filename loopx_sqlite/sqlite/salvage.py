@@ -34,14 +34,13 @@ from loopx_sqlite.sqlite.failures import translate
 
 _SMALLEST_ROW_BYTES = 3 * 64  # Its digests.
 _NO_EDIT = canonical.encode(deltas.wrap([]))  # A checkpoint's commit needs no delta of its own.
-# Not a lock or a lack of memory, which says nothing of what the file holds.
+# Not a lock, a lack of memory or an I/O error, which may pass. SQLite calls a bad sector corrupt.
 _DAMAGE = (
     apsw.CorruptError,
     apsw.NotADBError,
     apsw.FormatError,
     apsw.SQLError,
     apsw.TooBigError,
-    apsw.IOError,
     UnicodeDecodeError,
 )
 

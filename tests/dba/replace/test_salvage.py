@@ -251,3 +251,19 @@ def test_a_damaged_header_hides_nothing_even_in_a_file_that_is_cut_short(project
     restored_as_planned(project, "current")
 
     assert cursors_kept(project, before) == left != []
+
+
+@pytest.mark.system
+def test_a_read_that_fails_once_never_passes_for_a_loss(project):
+    grow(project, 10)
+    testing.set_cell(project.store_path, "commits", "receipts", "[]", 6)
+    command = ["db restore", "--from", "current"]
+    with testing.FaultyDisk() as sound:
+        expected = ok(project.call(*command))
+    refusals = set()
+    for nth in range(1, sound.counts["read"] + 1):
+        with testing.FaultyDisk("read", nth):
+            result = project.call(*command).json
+        refusals.add(result.get("error_code"))
+        assert result == expected or not result["ok"], nth
+    assert refusals - {None} == {"provider_read_unavailable"}

@@ -81,7 +81,14 @@ class Health:
 
 
 def check(goal: Client) -> Health:
-    """Takes no lock and writes nothing. What goes wrong is in the result, and is not raised."""
+    """Makes no writer wait, and writes nothing. What goes wrong is in the result, and is not raised."""
+    selected = goal.authority.selected()
+    health = _check_once(goal)
+    # A store that a move or a restore took away meanwhile looks lost.
+    return health if goal.authority.selected() == selected else _check_once(goal)
+
+
+def _check_once(goal: Client) -> Health:
     health = Health(goal.goal_id)
     for step in (_check_state, _check_files):
         try:

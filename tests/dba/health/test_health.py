@@ -6,13 +6,14 @@ import shutil
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import apsw
 import pytest
 
 from loopx_sqlite import testing
 from loopx_sqlite.dba import health
-from tests.dba.replace.support import PROVIDERS, contents
+from tests.dba.replace.support import PROVIDERS, contents, move
 from tests.goals.test_witness import rolled_back
 from tests.support import cli
 from tests.support.goals import Project
@@ -122,6 +123,18 @@ def test_a_server_that_cannot_be_reached_is_not_damage(tmp_path, postgres_dsn, m
     with Project(tmp_path, "postgresql") as made:
         monkeypatch.setenv("LOOPX_POSTGRES_DSN", f"host={tmp_path}")
         assert verdict(made)[:2] == (3, "unknown")
+
+
+def test_a_move_in_the_middle_of_the_check_is_not_damage(project, monkeypatch):
+    def move_first(path):
+        monkeypatch.setattr(health.witness, "read", read)
+        move(project, "file")
+        return read(path)
+
+    read = health.witness.read
+    monkeypatch.setattr(health, "witness", SimpleNamespace(read=move_first))
+    found = project.goal.health()
+    assert (found.status, found.provider) == ("sound", "file")
 
 
 PROMETHEUS = ("--format", "prometheus")

@@ -1,4 +1,4 @@
-# Every target needs only Python 3.11+ and make, except `interop` and `bench`: see tools/peer/setup.
+# Every target needs only Python 3.11+ and make, except `interop`, `test-system` and `bench`: see tools/.
 # `make test VENV=path` uses an environment that you manage yourself, and installs nothing into it.
 
 PYTHON ?= python3
@@ -33,7 +33,8 @@ interop: $(TOOLS) ## Test both ways against real LoopX
 	$(PYTEST) -m interop $(ARGS)
 
 test-system: $(TOOLS) ## As root: namespaces, other users, fleets and outside programs
-	$(PYTEST) -m system $(ARGS)
+	@tools/litestream/setup > /dev/null
+	eval "$$(tools/litestream/setup)" && $(PYTEST) -m system $(ARGS)
 
 test-packaging: $(TOOLS) ## Install from a wheel and a git URL, and run the quickstart
 	$(PYTEST) -m packaging $(ARGS)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         StoreUnavailable,
         StoreUnsupported,
     )
+    from loopx_sqlite.dba.health import Health
     from loopx_sqlite.goal import Goal
     from loopx_sqlite.goals.listing import ListedGoal, list_goals
     from loopx_sqlite.holding.hold import Hold
@@ -39,6 +40,7 @@ __all__ = [
     "Error",
     "Goal",
     "GoalUnavailable",
+    "Health",
     "Hold",
     "ImportResult",
     "Inspection",
@@ -72,6 +74,7 @@ _HOMES = (
     "goals.listing",
     "holding.tenure",
     "holding.hold",
+    "dba.health",
 )
 
 

@@ -21,7 +21,8 @@ SOURCES = sorted(
 )
 # A package may import itself and those on the lines below it, but not one beside it.
 LAYERS = [
-    {"cli", "mcp"},
+    {"cli"},
+    {"mcp"},
     {"goal"},
     {"dba", "supervision"},
     {"testing", "holding"},

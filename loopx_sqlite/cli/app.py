@@ -21,6 +21,16 @@ class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*self.commands, *self._modules]
 
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._modules:
+            return self.commands.get(cmd_name)
+        module = import_module(f"loopx_sqlite.cli.{self._modules[cmd_name]}")
+        found = getattr(module, f"{cmd_name.replace('-', '_')}_command")
+        command: click.Command = found if isinstance(found, click.Command) else found()
+        return command
+
+
+class _Subcommands(LazyGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As in LoopX, the subcommand may come after its own options."""
         if args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
@@ -29,14 +39,6 @@ class LazyGroup(click.Group):
                 if command and not _takes_a_value(command, args[index - 1]):
                     return super().parse_args(ctx, [word, *args[:index], *args[index + 1 :]])
         return super().parse_args(ctx, args)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self._modules:
-            return self.commands.get(cmd_name)
-        module = import_module(f"loopx_sqlite.cli.{self._modules[cmd_name]}")
-        found = getattr(module, f"{cmd_name.replace('-', '_')}_command")
-        command: click.Command = found if isinstance(found, click.Command) else found()
-        return command
 
 
 def _takes_a_value(command: click.Command, flag: str) -> bool:
@@ -49,7 +51,7 @@ def _group(name: str, summary: str, example: str, by_module: dict[str, str]) -> 
         command: module for module, commands in by_module.items() for command in commands.split()
     }
     description = f"{summary}\n\n\b\nExample:\n  loopx-sqlite {name} {example}"
-    return LazyGroup(name, help=description, modules=modules)
+    return _Subcommands(name, help=description, modules=modules)
 
 
 _GROUPS = [
@@ -69,6 +71,7 @@ _GROUPS = [
         "init --goal-id example-goal --agent agent-a",
         {
             "goal": "init list show configure add-agent remove-agent",
+            "goal_health": "health",
             "goal_promote": "promote",
             "goal_move": "move",
         },
@@ -105,7 +108,12 @@ _GROUPS = [
 ]
 
 
-@click.group(commands=_GROUPS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    modules={"mcp": "mcp"},
+    commands=_GROUPS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.option(
     "--registry",
     type=click.Path(),

@@ -42,7 +42,8 @@ def test_one_damaged_receipt_costs_that_receipt_alone(project, tmp_path, cursor)
     damaged = testing.snapshot(path)
 
     plan = project.call("db repair --accept-loss").json
-    assert (plan["ok"], plan["next_commands"], testing.snapshot(path)) == (True, [], damaged)
+    assert (plan["ok"], testing.snapshot(path)) == (True, damaged)
+    assert [command.split()[-2:] for command in plan["next_commands"]] == [["--from", "BACKUP"]]
     done = project.call(ACCEPT).json
 
     assert done["loss"] == plan["loss"]
@@ -156,6 +157,17 @@ def test_a_head_in_doubt_keeps_no_lease_alive(project, doubt):
     assert any("db restore" in command for command in refused["next_commands"])
     assert not any("--accept-loss" in command for command in refused["next_commands"])
     assert testing.snapshot(path) == damaged
+
+
+def test_a_read_that_fails_once_costs_no_commit(tmp_path):
+    path = testing.build(tmp_path / "store.sqlite", 70)
+    rows = testing.snapshot(path)
+    with testing.FaultyDisk() as counted:
+        call("db", "verify", "--path", path)
+    for nth in range(1, counted.counts["read"] + 1):
+        with testing.FaultyDisk("read", nth):
+            call(*ACCEPT.split(), "--path", path)
+        assert testing.snapshot(path) == rows
 
 
 def test_a_goals_store_is_not_taken_for_a_bare_file(project):

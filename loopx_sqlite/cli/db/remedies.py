@@ -16,6 +16,9 @@ _RUNS_SHOWN = 10
 
 def after_verify(target: Target, verdict: Verdict) -> list[str]:
     remedies = {remedy for _, remedy in verdict.faults}
+    if any(fault.name == "read_failed" for fault, _ in verdict.faults):
+        first = "The disk failed a read, so the data may be sound. Check the disk and verify again."
+        return [first, *_restore(target, verdict, "If it goes on failing, use another disk.")]
     if "restore" in remedies:
         return _restore(target, verdict, "No repair can mend all of this.")
     if "repair_from_backup" in remedies:
@@ -31,9 +34,13 @@ def after_verify(target: Target, verdict: Verdict) -> list[str]:
 
 def after_repair(target: Target, done: Repair, backup: str | None) -> list[str]:
     verdict, again = done.verdict, _repair(target, backup)
+    if done.lost and done.kept:
+        return [_loss_text(done.lost, "were")]
     if done.lost:
-        step = "" if done.kept else " To accept that, add --execute."
-        return [_loss_text(done.lost, "were" if done.kept else "would be") + step]
+        return [
+            "A backup that has those commits would lose nothing:" + _repair(target, "BACKUP"),
+            f"Without one, {_loss_text(done.lost, 'would be')} To accept that, add --execute.",
+        ]
     can_mend = not done.kept and len(done.left) < len(verdict.faults)
     if not done.left:
         return [f"To mend it:{again} --execute"] if can_mend else []

@@ -104,11 +104,8 @@ def _assess_rows(
             faults += [(fault, "restore") for fault in expected.unmet(store, counter.newest)]
 
     left = {fault for fault, remedy in faults if remedy in ("accept_loss", "restore")}
-    has_only_lost_commits = not any(map(_is_hopeless, left)) and not any(
-        fault.place.startswith("metadata") and remedy != "repair" and (fault in left or not backup)
-        for fault, remedy in faults
-    )
-    loss = losses.commits if has_only_lost_commits else None
+    unmended = left if backup else {fault for fault, remedy in faults if remedy != "repair"}
+    loss = losses.commits if all(map(_ends_with_its_commits, unmended)) else None
     if not loss:
         faults = [(fault, "restore" if fault in left else remedy) for fault, remedy in faults]
     verdict = expected.verdict(faults, counter.newest, complaints)
@@ -128,6 +125,12 @@ def _must_ask_the_witness(
         if is_of_commits and first <= cursor <= reach.get(fault, last):
             return False
     return bool(newest or not faults)
+
+
+def _ends_with_its_commits(fault: Fault) -> bool:
+    """Whether giving up commits is a cure. It is none for a read that may succeed next time."""
+    is_of_history = fault.place.startswith(("commits", "checkpoints", "head"))
+    return is_of_history and fault.name not in {*_BEYOND_REPAIR, "read_failed"}
 
 
 def _is_hopeless(fault: Fault) -> bool:

@@ -81,7 +81,7 @@ class Health:
 
 
 def check(goal: Client) -> Health:
-    """Makes no writer wait, and writes nothing. What goes wrong is in the result, and is not raised."""
+    """Makes no writer wait, and writes nothing. Problems are returned, not raised."""
     selected = goal.authority.selected()
     health = _check_once(goal)
     # A store that a move or a restore took away meanwhile looks lost.

@@ -1,8 +1,9 @@
 """Opening a Goal, and the handover from its lease files to its store when it is promoted."""
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar
 
 from loopx_sqlite import providers
 from loopx_sqlite.contract.canonical import JsonObject
@@ -24,6 +25,20 @@ from loopx_sqlite.results import (
 
 if TYPE_CHECKING:
     from loopx_sqlite.unpromoted.backend import UnpromotedGoal
+
+C = TypeVar("C", bound="BaseClient")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def across_moves(method: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
+    """For a call that goes on to read the history, so that its store may be moved meanwhile."""
+
+    @wraps(method)
+    def read(client: C, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return client.authority.across_moves(lambda: method(client, *args, **kwargs))
+
+    return read
 
 
 class BaseClient:
@@ -98,6 +113,7 @@ class BaseClient:
         layout = Layout(registry.runtime_root, self.goal_id)
         return promote(registry, layout, provider, execute, self._clock)
 
+    @across_moves
     def describe(self) -> JsonObject:
         """Where the Goal lives, who works on it, and how much is going on."""
         reading = self._read()

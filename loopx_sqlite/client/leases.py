@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from loopx_sqlite.client.base import BaseClient
+from loopx_sqlite.client.base import BaseClient, across_moves
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.goals.registry import Path
 from loopx_sqlite.leases import names, scopes
@@ -27,6 +27,7 @@ _FOLLOW_PAUSE_SECONDS = 0.1
 
 
 class LeaseClient(BaseClient):
+    @across_moves
     def inspect(self, todo_id: str) -> Inspection:
         """Where the Todo's lease stands now. Takes no lock and writes nothing."""
         todo_id = names.todo_id(todo_id)
@@ -156,6 +157,7 @@ class LeaseClient(BaseClient):
         )
         return RevokeResult(self._backend().run(revocation))
 
+    @across_moves
     def leases(self, *, active: bool = False, path: str | None = None) -> list[Inspection]:
         """Every lease record, ended ones too, in order of Todo id.
 
@@ -170,6 +172,7 @@ class LeaseClient(BaseClient):
             found = [each for each in found if not each.lease or _reserves(each.lease, wanted)]
         return found
 
+    @across_moves
     def history(
         self,
         todo_id: str | None = None,
@@ -186,6 +189,7 @@ class LeaseClient(BaseClient):
             raise names.invalid("invalid_scan_request", "cursor", before, "only before, or after")
         return history.events_after(self._history_store(), todo_id, limit, after)
 
+    @across_moves
     def follow(
         self, todo_id: str | None = None, *, after: int | None = None
     ) -> Iterator[LeaseEvent]:
@@ -196,9 +200,13 @@ class LeaseClient(BaseClient):
 
     def _followed(self, follower: Follower) -> Iterator[LeaseEvent]:
         while True:
-            if (events := follower.next_page(self._history_store())) is None:
+            if (events := self._next_page(follower)) is None:
                 time.sleep(_FOLLOW_PAUSE_SECONDS)
             yield from events or ()
+
+    @across_moves
+    def _next_page(self, follower: Follower) -> list[LeaseEvent] | None:
+        return follower.next_page(self._history_store())
 
     def _history_store(self) -> Store:
         self.registry().agents(self.goal_id)

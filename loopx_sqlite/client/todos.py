@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import BinaryIO, cast, get_args
 
-from loopx_sqlite.client.base import BaseClient
+from loopx_sqlite.client.base import BaseClient, across_moves
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.errors import Refused
@@ -33,6 +33,7 @@ class TodoClient(BaseClient):
         )
         return copies
 
+    @across_moves
     def list_todos(
         self,
         *,
@@ -54,6 +55,7 @@ class TodoClient(BaseClient):
         views = (TodoView(facts, todo, survey.standing(todo)) for todo in todos)
         return list(islice((v for v in views if status in (None, v.status, v.state)), limit))
 
+    @across_moves
     def show_todo(self, todo_id: str) -> TodoView:
         """The Todo with its waits and failed attempts, even if it has been pruned."""
         todo_id, facts = names.todo_id(todo_id), self._read().facts
@@ -63,6 +65,7 @@ class TodoClient(BaseClient):
             raise facts.refusal("show", todo_id, absent)
         return TodoView(then, todo, Survey(then).standing(todo), is_pruned=then is not facts)
 
+    @across_moves
     def backlog(self, owner: str, *, write_worktree: Path | None = None) -> Backlog:
         """How much is left that `owner` could take. Takes no lock and writes nothing."""
         workspace = picking.workspace_of(

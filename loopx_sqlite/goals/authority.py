@@ -1,16 +1,19 @@
 """Finds a Goal's store through its fence and selector, and keeps it open between calls."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command, restore_command
-from loopx_sqlite.contract.errors import GoalUnavailable, InvalidJson
+from loopx_sqlite.contract.errors import Error, GoalUnavailable, InvalidJson
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.goals import fence, selector
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.witness import WitnessedStore
+
+T = TypeVar("T")
 
 
 class _Selection:
@@ -117,6 +120,16 @@ class Authority:
     def store_path(self) -> str | None:
         """The file of the selected store, whether or not it is there or can be opened."""
         return self._select().path
+
+    def across_moves(self, read: Callable[[], T]) -> T:
+        """Run a read that holds no lock, and again if a move or a restore took its store away."""
+        while True:
+            selected = self.selected()
+            try:
+                return read()
+            except Error:
+                if self.selected() == selected:
+                    raise
 
     def selected(self) -> bytes | None:
         """The selector's bytes, if they can be read: for telling whether a call met a switch."""

@@ -3,6 +3,7 @@
 import random
 import time
 from contextlib import suppress
+from functools import partial
 
 from loopx_sqlite import responses
 from loopx_sqlite.contract.advice import command, restore_command
@@ -61,11 +62,10 @@ class PromotedGoal:
             try:
                 outcome = self._run_under_lock(operation)
             except IndexBehind:
-                retention = Retention.of(self.read().facts.member(members.RETENTION))
-                self._index.catch_up(self.authority.store(), retention, in_a_hurry=False)
+                self.authority.across_moves(self._catch_up_index)
                 outcome = self._run_under_lock(operation)
             if operation.action == "acquire" and outcome.is_from_history:
-                return self._still_held(operation, outcome)
+                return self.authority.across_moves(partial(self._still_held, operation, outcome))
             return outcome
         except BadState as error:
             raise self._bad_state(error, operation.action) from None
@@ -74,11 +74,10 @@ class PromotedGoal:
 
     def read(self) -> Reading:
         """The Goal now, without a lock."""
-        selected = self.authority.selected()
         try:
-            return self._read()
+            return self.authority.across_moves(self._read)
         except Error as error:
-            if error.code != selector.UNFINISHED and self.authority.selected() == selected:
+            if error.code != selector.UNFINISHED:
                 raise
         with self.authority.lock:  # A move or a restore holds it until the Goal has a store again.
             return self._read()
@@ -90,6 +89,10 @@ class PromotedGoal:
             return self.authority.store()
         with self.authority.lock:
             return self.authority.store()
+
+    def _catch_up_index(self) -> None:
+        retention = Retention.of(self.read().facts.member(members.RETENTION))
+        self._index.catch_up(self.store(), retention, in_a_hurry=False)
 
     def _run_under_lock(self, operation: Operation) -> Outcome:
         with self.authority.lock:
@@ -177,7 +180,7 @@ class PromotedGoal:
     def _still_held(self, operation: Operation, outcome: Outcome) -> Outcome:
         """An acquire that succeeds always means "held now", so a resend gets the current lease."""
         try:
-            store = self.authority.store()
+            store = self.store()
             head = self._require_head(store.head(), "acquire")
             facts = self._facts(store, self._state_at(head), self.registry().agents(self._goal_id))
         except (Error, BadState) as error:

@@ -86,8 +86,9 @@ class Follower:
                 "Read its history afresh, without --after.",
             )
         new = entries[len(self._last) :]
+        found = [event for entry in new for event in _events_for(store, entry, self._todo_id)]
         self._cursor, self._last = last, [new[-1].operation_id]
-        return [event for entry in new for event in _events_for(store, entry, self._todo_id)]
+        return found
 
 
 def grant_cursor(store: Store, lease: Lease) -> int | None:

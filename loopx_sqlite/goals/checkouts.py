@@ -46,11 +46,11 @@ def upwards(start: str, top: str = "/") -> Iterator[str]:
         yield (start := parent)
 
 
-def upwards_with_one_owner(start: str) -> Iterator[str]:
+def upwards_outside_git(start: str, *, one_owner: bool) -> Iterator[str]:
     with suppress(PermissionError):  # As after `sudo -u`, in the former user's home.
         owner = os.stat(start).st_uid
         for directory in upwards(start):
-            if os.stat(directory).st_uid != owner:
+            if one_owner and os.stat(directory).st_uid != owner:
                 return
             if not _is_planted(os.path.join(directory, ".loopx"), start):
                 yield directory

@@ -22,14 +22,12 @@ from loopx_sqlite.contract.store import Commit, Store
 from loopx_sqlite.goals import discovery, fence, gitignore, registry_edit, selector, witness
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.goals.registry import Path, Registry
+from loopx_sqlite.goals.registry import PROJECT_RUNTIME_ROOT, Path, Registry, relisting_advice
 from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.retention import DEFAULT_KEEP_FINISHED, checked_keep
 from loopx_sqlite.leases.state import first_projection
 
-PROJECT_RUNTIME_ROOT = ".loopx/runtime"
-"""Where a registry that we create keeps its stores, so that two projects never share a Goal."""
 _STATE_FILE = b"""---
 status: active
 handoff_mode: hard_lease
@@ -66,10 +64,8 @@ def create_goal(
     if join and not tenant:
         shared = " or ".join(providers.goal_names(shared=True))
         raise names.invalid("invalid_provider", "provider", provider, f"{shared} to join a Goal")
-    found = discovery.registry_for_new_goal(goal_id, registry, runtime_root)
-    root = os.fspath(runtime_root or PROJECT_RUNTIME_ROOT)
-    if found.text is None:
-        found = Registry(found.path, None, root)
+    found = discovery.registry_for_new_goal(goal_id, registry, runtime_root).for_new_goal()
+    root = os.fspath(found.given_root or PROJECT_RUNTIME_ROOT)
     layout = Layout(found.runtime_root, goal_id)
     store = layout.open_store(provider, **tenant)
 
@@ -164,7 +160,7 @@ def _register(draft: Registry, layout: Layout, provider: str, agents: Sequence[s
     with closing(Authority(layout)) as authority:
         traces = (layout.fence, layout.selector, layout.legacy_leases)
         if any(map(os.path.lexists, traces)) or layout.local_stores() or authority.has_commits():
-            raise _exists(layout, f"{layout.root} holds one that {draft.path} does not list")
+            raise _unlisted(draft, layout)
     operation_id = f"goal-create:{os.urandom(16).hex()}"
     files.replace(_note(layout), operation_id.encode())
     entry = {
@@ -295,6 +291,15 @@ def _elsewhere(registry: Registry, layout: Layout) -> Refused:
         f"{layout.root}, and a second one would grant the same leases again. None was made. Name "
         "its root with --runtime-root. If the store is lost, use `loopx-sqlite db restore`; or, to "
         "start afresh, delete the Goal's entry from the registry.",
+    )
+
+
+def _unlisted(registry: Registry, layout: Layout) -> Refused:
+    return Refused(
+        "goal_already_exists",
+        f"there is a Goal {layout.goal_id!r} already: {layout.root} holds one that {registry.path} "
+        "does not list. It was left as it is. For a new Goal, choose another id. "
+        + relisting_advice(layout.goal_id, layout.root),
     )
 
 

@@ -5,14 +5,20 @@ Two stores would each grant the same lease, so where two could be meant, neither
 """
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from shlex import quote
 
 from loopx_sqlite.contract.errors import Busy, Error, InvalidInput
 from loopx_sqlite.goals import selector, witness
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.goals.registry import Path, Registry, global_registry_path
-from loopx_sqlite.goals.surroundings import PROJECT_REGISTRY, Surroundings
+from loopx_sqlite.goals.registry import (
+    Path,
+    Registry,
+    global_registry_path,
+    invalid_registry,
+    those_listing,
+)
+from loopx_sqlite.goals.surroundings import PROJECT_REGISTRY, Surroundings, current_directory
 from loopx_sqlite.leases import names
 
 
@@ -35,7 +41,7 @@ class Discovery:
 
     def __init__(self, runtime_root: Path | None) -> None:
         self._runtime_root = runtime_root
-        self._around = Surroundings(os.getcwd())
+        self._around = Surroundings(current_directory())
         self._registries: dict[str, Registry] = {}
 
     def find(self, goal_id: str) -> Registry:
@@ -55,6 +61,11 @@ class Discovery:
         if around.checkout and around.checkout.is_submodule and (outer := around.enclosing()):
             for other in self._listing(goal_id, outer.in_main_checkout):
                 raise _ambiguous(goal_id, "the project around this submodule has it", [other])
+        for other in those_listing(goal_id, around.in_any_subdirectory()):
+            reason = "another directory of the project has it"
+            raise _would_be_second(goal_id, reason, other, nearest)
+        if host := self._host_that_serves_here(goal_id):
+            raise _would_be_second(goal_id, "the host's registry has it", host, nearest)
         return nearest
 
     def goal_ids(self) -> list[str]:
@@ -107,6 +118,8 @@ class Discovery:
         around = self._around
         if around.home is None:
             raise self._out_of_reach()
+        if link := around.broken_link():  # What it led to may hold the Goal, and not be mounted.
+            raise invalid_registry(link, f"it is a link to {os.readlink(link)}, which is not there")
         first = os.path.join(around.home, PROJECT_REGISTRY)
         return self._read(next(iter(around.in_main_checkout), first))
 
@@ -116,6 +129,19 @@ class Discovery:
             return None
         path = global_registry_path(self._runtime_root)
         return self._read(path) if os.path.exists(path) else None
+
+    def _host_that_serves_here(self, goal_id: str) -> Registry | None:
+        """Another project's Goal of the same name is no reason to refuse this one its own."""
+        home = self._around.home
+        assert home
+        with suppress(Error):
+            for host in those_listing(goal_id, [global_registry_path(self._runtime_root)]):
+                made_in = _made_in(host, goal_id) or "/"
+                is_hosts_own = made_in == host.project_root and self._host()
+                is_ours = _is_within(made_in, home) if self._around.checkout else made_in == home
+                if (is_hosts_own or is_ours) and _has_store(host, goal_id):
+                    return host
+        return None
 
     def _is_of_main(self, host: Registry, goal_id: str) -> bool:
         assert self._around.checkout
@@ -187,4 +213,15 @@ def _ambiguous(goal_id: str, reason: str, registries: list[Registry]) -> Invalid
         "be granted the same leases. Nothing was written. Give every agent the same registry, as "
         f"an option or in $LOOPX_REGISTRY:{choices}",
         registries=[found.path for found in registries],
+    )
+
+
+def _would_be_second(goal_id: str, reason: str, existing: Registry, new: Registry) -> InvalidInput:
+    return InvalidInput(
+        "goal_ambiguous",
+        f"there is a Goal {goal_id!r} already: {reason}. A second store would grant the same "
+        "leases again. Nothing was written. For a separate Goal, choose another id, or name "
+        f"{new.path} as the registry. To use the one that exists, give every agent this, as an "
+        f"option or in $LOOPX_REGISTRY:\n  --registry {quote(existing.path)}",
+        registries=[existing.path],
     )

@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
+from itertools import chain
 from shlex import quote
 from typing import Any
 
@@ -11,6 +13,7 @@ from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidInput, InvalidJson, Refused
+from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.surroundings import Surroundings
 from loopx_sqlite.leases import names
 
@@ -18,6 +21,8 @@ Path = str | os.PathLike[str]
 
 RUNTIME_ROOT_VARIABLE = "LOOPX_SQLITE_RUNTIME_ROOT"
 """How `task-lease run` passes on its `--runtime-root`. It holds for $LOOPX_REGISTRY alone."""
+PROJECT_RUNTIME_ROOT = ".loopx/runtime"
+"""Where a registry that we create keeps its stores, so that two projects never share a Goal."""
 _GLOBAL_REGISTRY = "registry.global.json"
 _ENVELOPE = "loopx_project_registry_envelope_v1"
 _HEADER_KEYS = {"schema_version", "minimum_writer_protocol", "payload_sha256"}
@@ -56,6 +61,12 @@ class Registry:
         """This same object, unless the file's bytes have changed."""
         text = _read(self.path)
         return self if text == self.text else Registry(self.path, text, self.given_root)
+
+    def for_new_goal(self) -> "Registry":
+        """This one; or if the file is absent, with the runtime root that creating it would set."""
+        if self.text is not None:
+            return self
+        return Registry(self.path, None, self.given_root or PROJECT_RUNTIME_ROOT)
 
     @property
     def project_root(self) -> str:
@@ -110,19 +121,40 @@ class Registry:
         try:
             around = Surroundings(os.getcwd())
             nearby = [*around.everywhere(), *Surroundings(self.project_root).everywhere()]
+            below = around.in_any_subdirectory()
             is_reachable = around.home is not None
         except OSError:
-            nearby, is_reachable = [], True
+            nearby, below, is_reachable = [], iter(()), True
         with suppress(Error):
             nearby.append(global_registry_path(self.given_root))
-        for path in dict.fromkeys(nearby):
-            with suppress(Error):
-                if Registry.read(path).entry(goal_id):
-                    return f"Another registry lists it. To use that one: --registry {quote(path)}"
+        if other := next(those_listing(goal_id, chain(dict.fromkeys(nearby), below)), None):
+            return f"Another registry lists it. To use that one: --registry {quote(other.path)}"
         if not is_reachable:
             return "Name the main checkout's registry with --registry."
+        with suppress(Error):
+            root = self.for_new_goal().runtime_root
+            if os.path.lexists(Layout(root, goal_id).fence):
+                return f"Its store is under {root}. {relisting_advice(goal_id, root)}"
         creation = command("goal init", goal_id=goal_id)
         return f"Name another registry with --registry, or create the Goal:{creation}"
+
+
+def those_listing(goal_id: str, paths: Iterable[str]) -> Iterator[Registry]:
+    """For registries that no command here would open, so one that is broken is passed over."""
+    for path in paths:
+        with suppress(Error):
+            if (found := Registry.read(path)).entry(goal_id):
+                yield found
+
+
+def relisting_advice(goal_id: str, runtime_root: str) -> str:
+    """For a store that has outlived its registry, as after `git clean` or `git stash -u`."""
+    least = {"common_runtime_root": runtime_root, "goals": [{"id": goal_id}]}
+    return (
+        "Name the registry that lists it with --registry, or put that file back. If it is lost, "
+        "make the registry hold this beside any other Goals, then run `goal add-agent`:\n  "
+        + json.dumps(least, ensure_ascii=False)
+    )
 
 
 def agent_lists(entry: JsonObject) -> list[JsonObject]:

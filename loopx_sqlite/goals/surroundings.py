@@ -1,12 +1,25 @@
 """The registry files that a command could mean, seen from the directory in which it runs."""
 
 import os
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from loopx_sqlite.goals import checkouts
 
 PROJECT_REGISTRY = ".loopx/registry.json"
+MAX_DIRECTORIES = 20_000
+"""How many a search downwards reads. It takes the shallowest first."""
+_NO_PROJECTS = (".git", "node_modules", "site-packages", "__pycache__")
+
+
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError as error:
+        error.strerror = "the current directory has been deleted"
+        raise
 
 
 class Surroundings:
@@ -21,7 +34,7 @@ class Surroundings:
     def main_directories(self) -> Iterable[str]:
         """This place in the main checkout and its parents. Outside git, those with its owner."""
         if self.checkout is None:
-            return checkouts.upwards_with_one_owner(self.start)
+            return checkouts.upwards_outside_git(self.start, one_owner=True)
         return self._same_place_in(self.home) if self.home else ()
 
     @cached_property
@@ -42,6 +55,26 @@ class Surroundings:
         directories = (directory for top in tops for directory in self._same_place_in(top))
         return [path for path in _present(directories) if os.path.exists(path)]
 
+    def in_any_subdirectory(self) -> Iterator[str]:
+        """Version 0.1 and LoopX make a registry wherever they are run. Slow: it walks the tree."""
+        checkout = self.checkout
+        if checkout is None:
+            return _downwards([self.start], lambda entry: _is_plainly_below(entry, self.start))
+        tops = dict.fromkeys([self.home, checkout.top, *checkout.linked_tops()])
+        return _downwards(
+            [top for top in tops if top and top != checkout.repository],
+            lambda entry: entry.path not in tops and not os.path.isdir(f"{entry.path}/.git"),
+        )
+
+    def broken_link(self) -> str | None:
+        """A link that stands where a registry is looked for, and leads nowhere."""
+        for directory in self.main_directories():
+            registry = os.path.join(directory, PROJECT_REGISTRY)
+            for path in (os.path.dirname(registry), registry):
+                if os.path.islink(path) and not os.path.exists(path):
+                    return path
+        return None
+
     def enclosing(self) -> "Surroundings | None":
         """Those of the directory that holds this checkout, which no command searches."""
         if self.checkout is None or self.checkout.top == "/":
@@ -50,6 +83,8 @@ class Surroundings:
 
     def everywhere(self) -> list[str]:
         """Those of this project and of any around it. For advice, never for opening a Goal."""
+        if self.checkout is None:
+            return _present(checkouts.upwards_outside_git(self.start, one_owner=False))
         outer = self.enclosing()
         own = self.in_main_checkout + self.in_this_worktree + self.in_other_worktrees
         return own + (outer.everywhere() if outer else [])
@@ -58,6 +93,30 @@ class Surroundings:
         assert self.checkout
         inside = os.path.relpath(self.start, self.checkout.top)
         return checkouts.upwards(os.path.normpath(os.path.join(top, inside)), top)
+
+
+def _downwards(tops: list[str], may_enter: Callable[[os.DirEntry[str]], bool]) -> Iterator[str]:
+    pending, room = deque(tops), MAX_DIRECTORIES - len(tops)
+    while pending:
+        with suppress(OSError), os.scandir(pending.popleft()) as entries:
+            for entry in entries:
+                if entry.name == ".loopx":
+                    if os.path.isfile(registry := f"{entry.path}/registry.json"):
+                        yield registry
+                elif room > 0 and _is_subdirectory(entry) and may_enter(entry):
+                    pending.append(entry.path)
+                    room -= 1
+
+
+def _is_subdirectory(entry: os.DirEntry[str]) -> bool:
+    return entry.name not in _NO_PROJECTS and entry.is_dir(follow_symlinks=False)
+
+
+def _is_plainly_below(entry: os.DirEntry[str], start: str) -> bool:
+    """Whether a search upwards from `entry` would reach `start`, on one file system."""
+    theirs, ours = entry.stat(), os.stat(start)
+    is_alike = (theirs.st_uid, theirs.st_dev) == (ours.st_uid, ours.st_dev)
+    return is_alike and not os.path.lexists(f"{entry.path}/.git")
 
 
 def _present(directories: Iterable[str]) -> list[str]:

@@ -83,8 +83,13 @@ def clashes(first: Lease, second: Lease) -> bool:
 def clashes_for_loopx(first: Lease, second: Lease) -> bool:
     """Whether LoopX never does. Each rule refuses some pairs that the other grants."""
     theirs = second.write_scopes
-    return _in_one_place(first.record, second.record) and any(
-        loopx_overlap.overlap(ours, scope) for ours in first.write_scopes for scope in theirs
+    is_one_host = _workspace(first.record).get("host") == _workspace(second.record).get("host")
+    return (
+        is_one_host
+        and _in_one_place(first.record, second.record)
+        and any(
+            loopx_overlap.overlap(ours, scope) for ours in first.write_scopes for scope in theirs
+        )
     )
 
 
@@ -109,12 +114,17 @@ def _in_other_repositories(first: JsonObject, second: JsonObject) -> bool:
     return _checkout(first) is None or _checkout(first) != _checkout(second)
 
 
-def _checkout(record: JsonObject) -> tuple[object, object] | None:
-    """The worktree that a lease is tied to, if it is tied to one."""
+def _checkout(record: JsonObject) -> object:
+    """The worktree that a lease is tied to, if it is tied to one.
+
+    Its `host` is left out: containers that mount one worktree have machine ids of their own.
+    """
+    return _workspace(record).get("worktree")
+
+
+def _workspace(record: JsonObject) -> JsonObject:
     workspace = record.get("write_workspace")
-    if not isinstance(workspace, dict):
-        return None
-    return workspace.get("host"), workspace.get("worktree")
+    return workspace if isinstance(workspace, dict) else {}
 
 
 def _conflict(conflicts: list[JsonObject]) -> Obstacle:

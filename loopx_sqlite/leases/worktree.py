@@ -94,6 +94,9 @@ def _refusing(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise _invalid(f"{error.filename}: {error.strerror}") from error
+    except subprocess.CalledProcessError as error:
+        said = os.fsdecode(error.stderr).partition("\n")[0]  # Such as that it is another user's.
+        raise _invalid(f"{path} is not a Git worktree with a usable origin ({said})") from error
     except (subprocess.SubprocessError, ValueError) as error:
         raise _invalid(f"{path} is not a Git worktree with a usable origin") from error
 

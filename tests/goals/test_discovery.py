@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 from contextlib import chdir
+from shlex import quote
 
 import pytest
 
+from loopx_sqlite.goals import surroundings
 from loopx_sqlite.goals.creation import create_goal
 from loopx_sqlite.goals.discovery import find_registry
 from tests.support import cli
@@ -122,6 +124,100 @@ def test_a_project_within_a_repository_is_found_at_its_place_in_each_worktree(ma
     store = start(main / "src", REGISTRY)
     linked = worktree(main, tmp_path / "linked")
     assert stores_seen(main / "src", linked / "src") == {store}
+
+
+def named_without_a_second(directory, registry):
+    shown, made = at(directory, "goal show"), at(directory, INIT)
+    assert (shown["error_code"], made["error_code"]) == ("goal_not_found", "goal_ambiguous")
+    for answer in (shown, made):
+        assert answer["error"].endswith(f"--registry {registry}")
+        assert "goal init" not in answer["error"]
+
+
+@pytest.mark.parametrize("origin", ["main/src", "main/ignored/a b", "linked/src"])
+def test_a_goal_in_a_subdirectory_is_named_from_the_rest_of_the_project(main, tmp_path, origin):
+    linked = worktree(main, tmp_path / "linked")
+    (main / ".gitignore").write_text("ignored\n")
+    for directory in (main / "docs", tmp_path / origin):
+        directory.mkdir(parents=True, exist_ok=True)
+    start(tmp_path / origin, REGISTRY)
+
+    for directory in (main, main / "docs", linked):
+        named_without_a_second(directory, quote(f"{tmp_path / origin / REGISTRY}"))
+
+    assert not (main / ".loopx").exists()
+    assert at(main, INIT, REGISTRY)["created"]
+
+
+def test_outside_git_a_goal_below_is_named_unless_it_is_a_checkouts(main, tmp_path):
+    start(main)
+    assert "loopx-sqlite goal init" in at(tmp_path, "goal show")["error"]
+    (tmp_path / "a/b").mkdir(parents=True)
+    start(tmp_path / "a/b")
+    named_without_a_second(tmp_path, tmp_path / "a/b" / REGISTRY)
+
+
+def test_the_search_downwards_is_bounded_and_passes_over_what_is_not_ours(main, monkeypatch):
+    for name in ("src/deep/er", "broken/.loopx", "pipe/.loopx"):
+        (main / name).mkdir(parents=True)
+    start(main / "src/deep/er", REGISTRY)
+    start(repository(main / "vendor"))
+    (main / "broken" / REGISTRY).write_text("<<<<<<< HEAD")
+    os.mkfifo(main / "pipe" / REGISTRY)
+    (main / "loop").symlink_to(main)
+    named_without_a_second(main, main / "src/deep/er" / REGISTRY)
+
+    monkeypatch.setattr(surroundings, "MAX_DIRECTORIES", 5)
+    assert at(main, INIT)["created"]
+
+
+@pytest.mark.parametrize("link", [".loopx", REGISTRY])
+def test_a_link_to_a_registry_that_is_not_mounted_gets_no_second(main, tmp_path, link):
+    (main / link).parent.mkdir(exist_ok=True)
+    (main / link).symlink_to(tmp_path / "unmounted" / link)
+    assert "unmounted" in refused_without_a_second(main / "src", "invalid_registry")
+    assert not (tmp_path / "unmounted").exists()
+
+
+def test_a_store_whose_registry_is_lost_is_listed_again_as_advised(main):
+    start(main)
+    assert at(main, acquiring("a"))["ok"]
+    (main / REGISTRY).unlink()
+
+    shown, made = (at(main, words)["error"] for words in ("goal show", INIT))
+
+    assert "goal init" not in shown
+    assert shown.splitlines()[-1] == made.splitlines()[-1]
+    (main / REGISTRY).write_text(shown.splitlines()[-1])
+    assert at(main, "goal add-agent --agent a --agent b")["ok"]
+    assert at(main, acquiring("b"))["error_code"] == "todo_lease_conflict"
+
+
+def test_a_deleted_current_directory_is_named(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert "current directory" in cli.call(*arguments("goal show")).json["error"]
+
+
+@pytest.mark.parametrize("made_in", ["home", "main", "main/src", "another"])
+def test_init_makes_no_second_of_a_goal_that_only_the_host_lists(
+    main, tmp_path, monkeypatch, made_in
+):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    store = start(main, "@host-global")
+    host = tmp_path / "home/.loopx/registry.global.json"
+    document = json.loads(host.read_bytes())
+    document["goals"][0]["repo"] = str(tmp_path / made_in)
+    host.write_text(json.dumps(document))
+
+    answer = at(main, INIT)
+
+    if made_in == "another":
+        assert answer["created"]
+    else:
+        assert (answer["error_code"], answer["registries"]) == ("goal_ambiguous", [str(host)])
+        assert stores_seen(main) == {store}
 
 
 @pytest.mark.parametrize("name", ["bare.git", "held/.bare", "held/.git"])
@@ -325,7 +421,9 @@ def test_outside_git_another_users_directory_ends_the_search(tmp_path):
     start(tmp_path)
     (tmp_path / "theirs").mkdir()
     os.chown(tmp_path / "theirs", ALICE, ALICE)
-    assert stores_seen(tmp_path / "theirs") == {"goal_not_found"}
+    answer = at(tmp_path / "theirs", "goal show")
+    assert answer["error_code"] == "goal_not_found"
+    assert answer["error"].endswith(f"--registry {tmp_path / REGISTRY}")
 
 
 @pytest.mark.system
@@ -337,7 +435,9 @@ def test_what_another_user_left_in_a_public_directory_is_not_ours(tmp_path, plan
     public.chmod(0o1777)
     for name in {planted, ".loopx"}:
         os.chown(public / name, BOB, BOB)
-    assert stores_seen(public / "src") == {"goal_not_found"}
+    answer = at(public / "src", "goal show")
+    assert answer["error_code"] == "goal_not_found"
+    assert str(public / REGISTRY) not in answer["error"]
 
 
 @pytest.mark.system

@@ -245,3 +245,26 @@ def test_an_empty_worktree_path_is_neither_ignored_nor_the_current_directory(pro
     before = project.head()
     answer = project.call(IN_WORKTREE, "--write-worktree", "").json
     assert (answer["error_code"], project.head()) == ("invalid_worktree_lease_request", before)
+
+
+def test_containers_with_machine_ids_of_their_own_conflict_in_one_worktree(
+    project, linked, monkeypatch
+):
+    project.edit_todo("todo_work", task_repository="git:example.org/team/one")
+    project.acquire(write_scopes=["src/"], write_worktree=str(linked))
+    monkeypatch.setattr(worktree, "_machine_id", lambda: "a-container")
+    answer = project.call(IN_WORKTREE, "--write-worktree", linked).json
+    assert answer["error_code"] == "write_scope_conflict"
+
+
+def test_loopx_grants_one_worktree_side_by_side_under_two_machine_ids():
+    first, second = (lease("src/", write_workspace=LEFT | {"host": host}) for host in "ab")
+    assert scopes.clashes(first, second)
+    assert not scopes.clashes_for_loopx(first, second)
+
+
+def test_a_worktree_that_git_refuses_is_refused_with_gits_reason(project, linked):
+    subprocess.run(["git", "remote", "remove", "origin"], cwd=linked, check=True)
+    answer = project.call(IN_WORKTREE, "--write-worktree", linked).json
+    assert answer["error_code"] == "invalid_worktree_lease_request"
+    assert "'origin'" in answer["error"]

@@ -326,4 +326,5 @@ def test_every_check_file_and_every_fault_that_one_names_has_an_entry():
         # A store reports what check_index.sql then finds, in place of this one.
         named -= {"index_miscounts"}
         named -= {"invalid_range"}  # No store asks for one. See tests/dba/test_parameters.py.
+        named -= {"commit_unproved"}  # A mistake in a step. tests/sqlite/test_walk.py plants some.
         assert named <= {check.fault for check in checks}, name

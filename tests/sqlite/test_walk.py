@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.sqlite import walk
 from loopx_sqlite.sqlite.connection import Transaction
@@ -175,6 +176,44 @@ def test_a_malformed_delta_is_refused_even_on_a_checkpoint(cursor, delta):
         with pytest.raises(StoreDamaged) as refusal:
             store.receipt("op-3")
         assert refusal.value.faults == [(cursor, "delta_malformed", "commits.delta")]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "dropped"),
+    [("cursor < (SELECT last FROM bounds)", 3), ("cursor > 1", 1), ("cursor <> 2", 2)],
+)
+def test_a_commit_that_a_step_drops_is_refused_not_passed(monkeypatch, mistake, dropped):
+    sql, end_of_states = SQLITE["verify_window"], "GROUP BY cursor\n"
+    assert sql.count(end_of_states) == 1
+    planted = sql.replace(end_of_states, f"AND {mistake} {end_of_states}")
+
+    with store_of([STATE] * 3) as store:
+        monkeypatch.setitem(SQLITE, "verify_window", planted)
+        with pytest.raises(StoreDamaged) as refusal:
+            store.receipt("op-3")
+        assert refusal.value.faults == [(dropped, "commit_unproved", "commits")]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "fault"),
+    [
+        ("delta", json.dumps(deltas.wrap([])), "state_digest_mismatch"),
+        ("parent_state_digest", "0" * 64, "parent_mismatch"),
+    ],
+    ids=["delta", "link"],
+)
+def test_a_checkpoint_commits_delta_and_link_are_proved_from_the_window_before(
+    column, value, fault
+):
+    with store_of([{"a": index} for index in range(66)]) as store:
+        rewrite(store, f"UPDATE commits SET {column} = ? WHERE cursor = 65", value)
+
+        assert store.receipt("op-65").cursor == 65
+        assert [(found.cursor, found.place) for found in store.audit()] == [
+            (65, f"commits.{column}")
+        ]
+        with pytest.raises(StoreDamaged, match=f"{fault} at cursor 65 "):
+            store.scan(63, 2)
 
 
 def test_a_walk_cut_into_short_runs_gives_the_same_states_and_faults(monkeypatch):

@@ -1,7 +1,8 @@
 -- Are the commits from :start to :cursor all there, stored as text, and linked into one chain?
 -- Returns a row per fault, none when sound. Reads only those commits.
 -- Compares stored digests only; verify_window.sql recomputes them.
---   :start   the first commit, whose own link is not checked; blank for the checkpoint of :cursor
+-- The link of :start to its parent is checked only at commit 1, which must have none.
+--   :start   the first commit; blank for the checkpoint of :cursor
 --   :cursor  the last commit; blank for the last of the window
 WITH RECURSIVE
 -- Some tools bind every value as text, and a blank one as '', hence each CAST and nullif.

@@ -3,10 +3,12 @@
 --
 -- A Goal's state is one JSON object, its "projection". Every change is a row of `commits`, numbered
 -- by `cursor` from 1 with no gap, that holds the delta from the state before. `head` keeps the
--- newest state whole, and `checkpoints` every 64th, so that any state is at most 63 deltas away.
--- The commits from a checkpoint up to a cursor are that cursor's "window".
+-- newest state whole, and `checkpoints` those at cursors 1, 65, 129, ... A cursor's "window" is the
+-- commits from the checkpoint at or before it up to it, so any state is at most 63 deltas away.
 --
--- All JSON but the delta is canonical text, and all digests are hex SHA-256:
+-- All JSON but the delta is "canonical", so that a value has one spelling: no white space, keys in
+-- the order of formulas/key_order.sql, and strings and numbers as JavaScript's JSON.stringify
+-- writes them. All digests are hex SHA-256, of canonical text:
 --   state digest   of the projection
 --   commit digest  of {events, expected_provider_revision, next_projection, operation_id, receipts}
 -- A revision is '<store_identity>:<cursor>', and a commit's expected revision is its parent's.

@@ -9,9 +9,9 @@
 --   :states_from  NULL; or a cursor from which sound commits come back too, with their states
 --
 -- Why no rows is a proof: each commit stores two digests that cover its whole state, and `digests`
--- recomputes both from the text that `states` hands it. So the steps between `operations` and
--- `states` need not be trusted. A mistake in them can fail a sound commit, but a wrong state would
--- not hash to the stored digests.
+-- recomputes both from the text that `states` hands it. So the steps from `edits` to `states` need
+-- not be trusted. A mistake in them can fail a sound commit, but a wrong state would not hash to
+-- the stored digests, and a commit that they drop is reported as `commit_unproved`.
 --
 -- The examples in steps/ are of this history, with :start = 1 and :cursor = 3:
 --   cursor | state
@@ -55,6 +55,11 @@ SELECT
     state
 FROM verdicts
 WHERE fault IS NOT NULL OR state IS NOT NULL
+
+UNION ALL  -- Every stored commit in the bounds needs a verdict.
+SELECT cursor, 'commit_unproved', 'commits', NULL
+FROM bounds CROSS JOIN commits
+WHERE cursor BETWEEN first AND last AND cursor NOT IN (SELECT cursor FROM verdicts)
 
 UNION ALL  -- Bounds that make no sense must not look like a sound window.
 SELECT NULL, 'invalid_range', 'parameters', NULL FROM bounds WHERE last < max(start, 1);

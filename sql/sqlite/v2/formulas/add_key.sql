@@ -29,5 +29,5 @@ FROM (
     )
     LEFT JOIN json_each(object, parent_path) AS sibling
         ON (#include formulas/key_order.sql) > new_key_order  -- Here `key` is the sibling's.
-    LIMIT 1
+    LIMIT 1  -- json_each keeps the stored order, and a canonical object's keys are sorted.
 )

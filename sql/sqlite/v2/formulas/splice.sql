@@ -1,6 +1,7 @@
 -- What is `object` after a splice, which puts the items of `value` in place of the `removed` items
 -- from index `at` of the array at `path`?
 -- Returns the new object as JSONB, or NULL if there is no such array or the range passes its end.
+-- Needs SQLite 3.53, which added json_array_insert and jsonb_array_insert.
 --
 -- Example:
 --   object          | path  | at | removed | value   | result

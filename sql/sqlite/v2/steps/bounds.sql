@@ -1,6 +1,6 @@
 -- Which commits are to be proved?
--- Returns one row: the walk begins with the state at `start`, and proves `first` to `last`.
--- A checkpoint's own commit is among those. The commit of a :known state is proved already.
+-- Returns one row: the walk begins with the state at `start`, and proves `first` to `last`, both
+-- included. A checkpoint's own commit is among those. That of a :known state is proved already.
 -- Some tools bind every value as text, and a blank one as '', hence each CAST and nullif.
 --
 -- Example: SELECT * FROM bounds

@@ -1,7 +1,8 @@
 -- In what order is each top-level member of the state edited?
--- Returns a row per operation to apply: the well-formed ones after `start`, whose own delta is in
--- its state already. An operation changes one member only, so each member has a list of its own,
--- numbered by `step`. `until` is the cursor of the member's next edit, or NULL after its last.
+-- Returns a row per operation to apply: the well-formed ones after `start`. The delta of `start` is
+-- in its state already, so only a walk from the window before applies a checkpoint's own delta.
+-- An operation changes one member only, so each member has a list of its own, numbered by `step`.
+-- `until` is the cursor of the member's next edit, or NULL after its last.
 --
 -- Example: SELECT * FROM edits
 --   member | step | cursor | until | kind   | path       | key    | at   | removed | value

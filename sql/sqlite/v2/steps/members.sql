@@ -5,6 +5,7 @@
 --
 -- A commit changes a small part of a large state. Taking the state apart lets a renewal rewrite
 -- the leases without touching the Todos. Objects are JSONB, which SQLite edits without parsing.
+-- `key`, `value`, `type`, `fullkey` (the member's path) and `json` are columns of jsonb_each.
 --
 -- Example: SELECT member, json(object) AS object, until FROM members
 --   member | object           | until

@@ -1,6 +1,7 @@
 -- What does each commit's delta say to do, and is it well formed?
--- Returns a row per operation. A delta is {"schema_version": ..., "operations": [...]}, with no
--- other field, and each operation has exactly the fields of one of these:
+-- Returns a row per operation, which here is one change within a delta, and not the request that
+-- an operation_id names. A delta is {"schema_version": ..., "operations": [...]}, with no other
+-- field, and each operation has exactly the fields of one of these:
 --   {"op": "set",    "path": [key, ...], "value": any}
 --   {"op": "remove", "path": [key, ...]}
 --   {"op": "splice", "path": [key, ...], "index": n, "remove": n, "insert": [item, ...]}

@@ -1,6 +1,7 @@
 -- What text does each member contribute to the state, and for which commits?
 -- Returns the rows of `walk` that some commit ends on, in the order of a state's keys. `text` is
 -- NULL while the state has no such member, and after an edit that did not apply.
+-- A version that is replaced within one commit (since = until) is in no state, and is dropped.
 --
 -- Example: SELECT * FROM versions
 --   since | until | has_failed | text

@@ -5,7 +5,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
-PYTEST := "$(BIN)/python" -m pytest -n auto
+# The tests start thousands of commands, which must not each compile the package again.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE "$(BIN)/python" -m pytest -n auto
 
 ifeq ($(VENV),.venv)
 PACKAGE := .venv/.has-package

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from loopx_sqlite.contract import canonical, deltas
@@ -91,7 +91,8 @@ class SqliteStore:
 
     def commit(self, request: Commit) -> Applied | Conflict:
         basis = _basis_cursor(request.expected_revision)
-        return self._write(lambda tx: self._commit(tx, request, basis))
+        with self._write() as tx:
+            return self._commit(tx, request, basis)
 
     def receipt(self, operation_id: str) -> Entry | None:
         return self._read(lambda tx: self._receipt(tx, operation_id), None)
@@ -112,7 +113,8 @@ class SqliteStore:
         return self._read(lambda tx: self._fingerprint(tx, cursor), None)
 
     def fill(self, history: Iterable[Commit]) -> None:
-        self._write(lambda tx: self._fill(tx, history))
+        with self._write() as tx:
+            self._fill(tx, history)
 
     def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
         from loopx_sqlite.sqlite.audit import audit
@@ -285,12 +287,13 @@ class SqliteStore:
                 raise self._gone() from None
             return if_missing
 
-    def _write(self, step: Callable[[Transaction], _T]) -> _T:
+    @contextmanager
+    def _write(self) -> Iterator[Transaction]:
         if not self._existing_only and not os.path.exists(self.path):
             self.create()
         try:
             with self._database.transaction(write=True) as tx:
-                return step(tx)
+                yield tx
         except FileNotFoundError:
             raise self._gone() from None
 

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.leases import claims, dependencies, gates, members, scopes, waits
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.todo import DEFAULT_PRIORITY, Todo
+
+if TYPE_CHECKING:
+    from loopx_sqlite.leases.workspace import Workspace
 
 Standing = Literal[
     "ready", "held", "waiting", "blocked", "done", "cancelled", "deferred", "unavailable"
@@ -33,9 +36,11 @@ class Survey:
     """The Todos as one agent finds them; or, without `owner`, as any agent would."""
 
     def __init__(
-        self, facts: Facts, owner: str | None = None, workspace: JsonObject | None = None
+        self, facts: Facts, owner: str | None = None, workspace: "Workspace | None" = None
     ) -> None:
         """`workspace` is the worktree that the agent's scopes would be reserved in."""
+        if owner and (unknown := claims.unregistered_owner(facts, owner)):
+            raise facts.refusal("list", "the Todos", unknown, owner)
         self._facts, self._owner, self._workspace = facts, owner, workspace
         unreleased = facts.unreleased_leases()
         self._live = {lease.todo_id: lease for lease in unreleased if lease.is_live(facts.now)}
@@ -90,11 +95,14 @@ class Survey:
         )
 
     def workspace_for(self, todo: Todo) -> JsonObject | None:
-        """A Todo that names no repository has its scopes reserved in every checkout."""
-        return self._workspace if todo.write_scopes and todo.repository else None
+        """None if its lease would be tied to no worktree, so that any overlap holds it back."""
+        here = self._workspace
+        if here and todo.write_scopes and todo.repository and here.confines(todo.write_scopes):
+            return here.record
+        return None
 
     def _is_for_us(self, todo: Todo) -> bool:
-        here = self._workspace and self._workspace["repository"].lower()
+        here = self._workspace and self._workspace.record["repository"].lower()
         if here and todo.repository and str(todo.repository).lower() != here:
             return False
         return self._owner is None or (
@@ -103,18 +111,18 @@ class Survey:
         )
 
     def _standing_by_scopes(self, todo: Todo) -> Standing:
-        wanted = {
-            "write_scopes": todo.write_scopes,
-            "write_repository": todo.repository,
-            "write_workspace": self.workspace_for(todo),
-        }
-        if scopes.collisions(wanted, self._live.values())[0]:
-            return "held"
         try:
             scopes.checked(todo.write_scopes)
         except InvalidInput:  # LoopX stored one that cannot be reserved. `todo update` mends it.
             return "blocked"
-        return "ready"
+        wanted = {
+            "write_scopes": todo.write_scopes,
+            "write_repository": todo.repository,
+            "write_workspace": self._workspace.record if self._workspace else None,
+        }
+        conflict, advisories = scopes.collisions(wanted, self._live.values())
+        # Only an overlap is worth a walk through the worktree's files.
+        return "held" if conflict or (advisories and not self.workspace_for(todo)) else "ready"
 
 
 def unfinished_ids(facts: Facts) -> list[str]:

@@ -40,6 +40,11 @@ def barred_actor(facts: Facts, todo: Todo | None, agent: str) -> Obstacle | None
     return None
 
 
+def unregistered_owner(facts: Facts, agent: str) -> Obstacle | None:
+    barred = barred_actor(facts, None, agent)
+    return Obstacle("owner_not_registered", barred.reason) if barred else None
+
+
 def _immovable(facts: Facts, request: Request) -> Obstacle | None:
     todo = facts.todo(request.todo_id)
     if facts.mode != "hard_lease":

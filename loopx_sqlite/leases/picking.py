@@ -1,5 +1,7 @@
 """`acquire --next`: picking a Todo and leasing it, in one commit."""
 
+from typing import TYPE_CHECKING
+
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
@@ -7,10 +9,12 @@ from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.leases import acquisition, claims, failures, names, request
 from loopx_sqlite.leases.backlog import Survey
 from loopx_sqlite.leases.facts import Decision, Facts
-from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.todo import Todo
+
+if TYPE_CHECKING:
+    from loopx_sqlite.leases.workspace import Workspace
 
 
 class LapsesFirst(Refused):
@@ -35,10 +39,11 @@ class NextAcquisition(Operation):
     ) -> None:
         self._goal_id, self._owner, self._key = goal_id, names.agent(owner), names.key(key)
         self._ttl_seconds = request.checked_ttl(ttl_seconds)
-        self._worktree, self._workspace = write_worktree, workspace_of(write_worktree)
+        self._workspace = workspace_of(write_worktree)
+        place = self._workspace.record if self._workspace else None
         identity = [goal_id, self._owner, self._key]
         self.operation_id = f"lease-acquire-next:{canonical.digest(identity)}"
-        self.request_digest = canonical.digest([identity, self._ttl_seconds, self._workspace])
+        self.request_digest = canonical.digest([identity, self._ttl_seconds, place])
 
     def receipt(self, goal_id: str, result: JsonObject) -> JsonObject:
         return super().receipt(goal_id, result) | {"command": "acquire"}
@@ -53,10 +58,8 @@ class NextAcquisition(Operation):
         if failures.lapsed(facts):
             raise LapsesFirst("leases_ran_out", "leases have run out. Nothing was written.")
         survey = Survey(facts, self._owner, self._workspace)
-        for todo in survey.ready():
-            last = facts.lease(todo.todo_id)
-            if not (last and last.had_key(self._key)):
-                return self._taking(facts, todo, survey.workspace_for(todo))
+        if todo := next(survey.ready(), None):
+            return self._taking(facts, todo, survey.workspace_for(todo))
         _, held, waiting, blocked, *_ = survey.backlog()
         raise Refused(
             "no_todo_ready",
@@ -80,11 +83,7 @@ class NextAcquisition(Operation):
 
     def _taking(self, facts: Facts, todo: Todo, workspace: JsonObject | None) -> Decision:
         wanted = self.request_for(todo.todo_id, todo.write_scopes)
-        if workspace and self._worktree:
-            from loopx_sqlite.leases import worktree
-
-            worktree.check_scopes(self._worktree, wanted.write_scopes)
-            wanted.write_workspace = workspace
+        wanted.write_workspace = workspace
         decision = acquisition.decide(facts, wanted)
         *ended, granted = decision.leases
         lease = granted | {failures.TAKEN_BY_NEXT: True}
@@ -92,18 +91,18 @@ class NextAcquisition(Operation):
         return Decision(result, [*ended, lease])
 
 
-def workspace_of(path: str | None) -> JsonObject | None:
+def workspace_of(path: str | None) -> "Workspace | None":
     if path is None:
         return None
-    from loopx_sqlite.leases import worktree  # It brings in subprocess.
+    from loopx_sqlite.leases.workspace import Workspace  # It brings in subprocess.
 
-    return worktree.identify(path)
+    return Workspace(path)
 
 
 def require_worker(facts: Facts, owner: str) -> None:
     """Refuse an agent that could take no Todo, whatever there were."""
-    obstacle = facts.mode_obstacle("soft_claim", "legacy")
-    if not obstacle and (barred := claims.barred_actor(facts, None, owner)):
-        obstacle = Obstacle("owner_not_registered", barred.reason)
+    obstacle = facts.mode_obstacle("soft_claim", "legacy") or claims.unregistered_owner(
+        facts, owner
+    )
     if obstacle:
         raise facts.refusal("acquire", "a Todo", obstacle, owner)

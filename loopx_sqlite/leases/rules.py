@@ -82,9 +82,7 @@ def _transfer(facts: Facts, request: Request, current: Lease | None) -> Decision
             "todo_changed": moved is not None,
         }
     require(facts, request, facts.mode_obstacle("soft_claim"))
-    if request.owner not in facts.agents:
-        reason = f"{request.owner} is not one of the Goal's agents"
-        require(facts, request, Obstacle("owner_not_registered", reason))
+    require(facts, request, claims.unregistered_owner(facts, request.owner))
     lease = _held(facts, request, current, heir, moved or todo)
     if request.new_key == request.key:
         reason = "the new holder needs a key of its own"

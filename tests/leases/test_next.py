@@ -106,6 +106,8 @@ def test_with_nothing_ready_it_counts_what_this_agent_could_take(project):
 def test_an_unregistered_agent_is_told_so_rather_than_that_nothing_is_ready(project):
     with project.refuses("owner_not_registered"):
         take(project.goal, "key", "agent-z")
+    with project.refuses("owner_not_registered"):
+        project.goal.list_todos(ready=True, owner="agent-z")
 
 
 def test_a_todo_starts_only_after_all_that_it_waits_for(project):
@@ -189,7 +191,17 @@ def test_other_ways_of_ending_a_lease_are_not_failures(project, ending):
     assert goal.show_todo("todo_work").attempts == 0
 
 
-def test_in_a_worktree_it_reserves_the_scopes_there_alone(project, tmp_path, monkeypatch):
+def test_a_key_that_a_plain_lease_has_spent_is_refused_as_that(project):
+    add(project.goal, "work")
+    project.acquire()
+    project.release(1)
+    with project.refuses("idempotency_key_reuse"):
+        take(project.goal, "execution-a")
+
+
+@pytest.fixture
+def worktrees(tmp_path, monkeypatch):
+    """`left` and `right`, of example.org/one."""
     monkeypatch.setattr(worktree, "_machine_id", lambda: "one-host")
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-C", tmp_path]
     for words in (
@@ -200,6 +212,10 @@ def test_in_a_worktree_it_reserves_the_scopes_there_alone(project, tmp_path, mon
         "-C main worktree add -q ../right",
     ):
         subprocess.run([*git, *words.split()], check=True)
+
+
+@pytest.mark.usefixtures("worktrees")
+def test_in_a_worktree_it_reserves_the_scopes_there_alone(project, tmp_path):
     goal = project.goal
     add(goal, "elsewhere", task_repository="git@example.org:two.git")
     add(goal, "one", "two", write_scopes=["src/"], task_repository="https://example.org/one")
@@ -207,6 +223,28 @@ def test_in_a_worktree_it_reserves_the_scopes_there_alone(project, tmp_path, mon
     left, right = (take(goal, name, write_worktree=tmp_path / name) for name in ("left", "right"))
     assert (left.lease.todo_id, right.lease.todo_id) == ("todo_one", "todo_two")
     assert right.as_json()["integration_overlap_advisories"]
+
+
+@pytest.mark.usefixtures("worktrees")
+@pytest.mark.parametrize("scope", ["**", "src/"])
+def test_scopes_that_leave_the_worktree_do_not_stop_the_todos_behind_them(project, tmp_path, scope):
+    goal, left, right = project.goal, tmp_path / "left", tmp_path / "right"
+    (left / "src").mkdir()
+    (left / "src" / "shared").symlink_to(tmp_path / "main")
+    repository = {"task_repository": "https://example.org/one"}
+    add(goal, "first", write_scopes=["src/main.py"], **repository)
+    add(goal, "wide", write_scopes=[scope], **repository)
+    add(goal, "last", write_scopes=["docs/"], **repository)
+
+    first = take(goal, "a", write_worktree=right)
+    last = take(goal, "b", write_worktree=left)
+    assert last.lease.todo_id == "todo_last"
+    assert goal.backlog("agent-a", write_worktree=left)[:2] == (0, 3)
+
+    complete(goal, first)
+    complete(goal, last)
+    wide = take(goal, "c", write_worktree=left).lease
+    assert (wide.todo_id, wide.record.get("write_workspace")) == ("todo_wide", None)
 
 
 def test_following_gives_each_change_once_from_a_cursor_on(goal):

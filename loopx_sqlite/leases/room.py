@@ -13,6 +13,7 @@ FREE_TEXT_BYTES = 1024
 
 _LEASE_BYTES = 2048  # The most that completing, failing or revoking one lease adds.
 _RECEIPT_BYTES = 256 << 10  # A commit holds its events and its receipt as well as the state.
+_WORKING_BYTES = 512 << 10  # For leases, and for finished Todos until they are pruned.
 
 
 def needed(state_bytes: int, leases: Mapping[str, JsonObject], more_leases: int = 0) -> int:
@@ -24,13 +25,14 @@ def needed(state_bytes: int, leases: Mapping[str, JsonObject], more_leases: int 
 def way_out(goal_id: str) -> str:
     return (
         "Pruning takes finished Todos out of the state, and keeps them in the history. See its "
-        "plan:" + command("todo prune", goal_id=goal_id) + "\nIf few are finished, complete or "
-        "cancel some first, or put new work in another Goal."
+        "plan:" + command("todo prune", goal_id=goal_id) + "\nIf few are finished, complete "
+        "some first, and put new work in another Goal."
     )
 
 
 def require(goal_id: str, state_bytes: int, leases: Mapping[str, JsonObject], more: int) -> None:
-    if needed(state_bytes, leases, more) > MAX_COMMIT_BYTES:
+    """What writes no lease stops sooner, so that a Goal full of open Todos can be worked off."""
+    if needed(state_bytes, leases, more) + (0 if more else _WORKING_BYTES) > MAX_COMMIT_BYTES:
         raise full(goal_id)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from uuid import uuid4
 
 import pytest
 
@@ -160,3 +161,17 @@ def test_new_work_stops_while_every_lease_can_still_be_ended(tmp_path):
         goal.revoke("todo_002", epoch=1, reason="é" * 10_000)
         assert goal.prune_todos(0, execute=True)["pruned_count"] == 1
         assert project.acquire("todo_003").status == "applied"
+
+
+@pytest.mark.system
+def test_a_goal_that_takes_no_more_todos_can_still_be_worked_off(tmp_path):
+    with Project(tmp_path, todos=()) as project:
+        goal = project.goal
+        project.edit(lambda state: state.update(padding="x" * (MAX_COMMIT_BYTES - (1 << 20))))
+        for count, length in ((8, 8000), (1, 8000), (1, 1000), (1, 1)):
+            with refusal("store_capacity_exhausted"):
+                while True:
+                    goal.import_todos({"text": "x" * length + uuid4().hex} for _ in range(count))
+
+        taken = goal.acquire_next(**HOLDER).lease
+        assert goal.complete_todo(taken.todo_id, **HOLDER, expected_version=1).status == "applied"

@@ -94,7 +94,10 @@ class Import(Operation):
             elif (is_same := _is_same_as_existing(facts, todo_id, draft)) is None:
                 new[todo_id] = _new_todo(facts, todo_id, draft)
             elif not is_same:
-                reason = f"the Goal has a different {todo_id}. Use another id, or `todo update`."
+                reason = (
+                    f"the Goal's {todo_id} differs from it. If they are the same work, remove the "
+                    "line, and make any change with `todo update`. If not, use another id."
+                )
                 problems.append(Problem(line, reason))
         for todo_id, todo in new.items():
             obstacle = _obstacle(facts, todo, self._drafts[lines[todo_id]], new)

@@ -67,6 +67,11 @@ def split_text(text: str, priority: str | None) -> tuple[str | None, str]:
     return written, prefixed[2]
 
 
+def without_priority(text: str) -> str:
+    prefixed = re.fullmatch(_PRIORITY_PREFIX, text)
+    return prefixed[2] if prefixed else text
+
+
 def text_fields(priority: str, title: str) -> JsonObject:
     return {"priority": priority, "title": title, "text": f"[{priority}] {title}"}
 

@@ -9,7 +9,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidInput, Refused
 from loopx_sqlite.leases import dependencies, drafts, gates, names, scopes, times
 from loopx_sqlite.leases.facts import Decision, Facts
-from loopx_sqlite.leases.failures import BLOCKED_NOTE
+from loopx_sqlite.leases.failures import BLOCKED_NOTE, TAKEN_BY_NEXT, unmarked
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.todo import Todo
@@ -54,7 +54,7 @@ class _Edit(Operation):
             raise self._refusal(facts, obstacle)
         if cycle := dependencies.cycle(facts, {todo.todo_id: todo}):
             raise self._refusal(facts, dependencies.cycle_obstacle(cycle))
-        return todo
+        return _with_waits_hidden(todo) if todo.is_cancelled else todo
 
     def _refusal(self, facts: Facts, obstacle: Obstacle) -> Refused:
         return facts.refusal(self.command, self._todo_id, obstacle)
@@ -118,7 +118,7 @@ class Update(_Edit):
             )
             raise self._refusal(facts, Obstacle("todo_lease_conflict", reason))
         if self._priority or self._title:
-            title = self._title or todo.record.get("title") or todo.text
+            title = self._title or todo.record.get("title") or drafts.without_priority(todo.text)
             edited = edited.with_fields(
                 **drafts.text_fields(self._priority or todo.priority, title)
             )
@@ -152,9 +152,8 @@ class Cancellation(_Edit):
         if obstacle := gates.completion(facts, todo):
             raise self._refusal(facts, obstacle)
         reason = f"Cancelled: {names.shortened(self._reason)}" if self._reason else "Cancelled"
-        # LoopX would offer to resume a deferred Todo whose `resume_when` came true.
-        cancelled = todo.with_fields(status="deferred", done=True, reason=reason, resume_when=None)
-        return cancelled.with_details(cancelled=True, waits=todo.waits or None)
+        cancelled = todo.with_fields(status="deferred", done=True, reason=reason)
+        return _with_waits_hidden(cancelled.with_details(cancelled=True))
 
 
 class Reopening(_Edit):
@@ -165,6 +164,17 @@ class Reopening(_Edit):
 
     def __init__(self, goal_id: str, todo_id: str, *, key: str | None) -> None:
         super().__init__(goal_id, todo_id, key, None)
+
+    def decide(self, facts: Facts) -> Decision:
+        decision, lease = super().decide(facts), facts.lease(self._todo_id)
+        if not (decision.todos and lease and TAKEN_BY_NEXT in lease.record):
+            return decision
+        # The next `--next` would count a lease that ran out earlier as the first new attempt.
+        return (
+            decision
+            if lease.is_live(facts.now)
+            else decision._replace(leases=[unmarked(lease.record)])
+        )
 
     def edited(self, facts: Facts, todo: Todo) -> Todo:
         if todo.is_done:
@@ -177,3 +187,8 @@ class Reopening(_Edit):
         if todo.record.get("note") == BLOCKED_NOTE:
             edited = edited.with_fields(note=None)
         return self._with_waits(facts, edited, todo.waits) if todo.is_cancelled else edited
+
+
+def _with_waits_hidden(todo: Todo) -> Todo:
+    """LoopX would offer to resume a cancelled Todo whose `resume_when` came true."""
+    return todo.with_fields(resume_when=None).with_details(waits=todo.waits or None)

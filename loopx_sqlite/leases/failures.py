@@ -3,6 +3,7 @@
 import os
 
 from loopx_sqlite.contract import canonical
+from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases import checks, names, times
 from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.lease import Lease, released
@@ -103,9 +104,14 @@ def lapsed(facts: Facts) -> list[tuple[Todo, Lease]]:
     return found
 
 
+def unmarked(record: JsonObject) -> JsonObject:
+    """The lease, no longer to be counted when it has run out."""
+    return {key: value for key, value in record.items() if key != TAKEN_BY_NEXT}
+
+
 def _ended(lease: Lease, now: float) -> Lease:
     record = released(lease.record, now) if lease.status == "active" else lease.record
-    return Lease({key: value for key, value in record.items() if key != TAKEN_BY_NEXT})
+    return Lease(unmarked(record))
 
 
 def _failed(todo: Todo, lease: Lease, reason: str, now: float) -> Todo:

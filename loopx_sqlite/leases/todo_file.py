@@ -1,5 +1,6 @@
 """Reading the Todos of `todo import`: JSON Lines, with one Todo on each."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
 from typing import BinaryIO, NamedTuple
 
@@ -22,6 +23,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
 }
 _TYPE_NAMES = {str: "text", list: "a list", int: "a whole number"}
 _PROBLEMS_SHOWN = 20
+_ONE_ON_A_LINE = "Put one object on each line, as `jq -c {}` does"
 
 
 class Problem(NamedTuple):
@@ -36,6 +38,13 @@ def read(file: BinaryIO) -> tuple[dict[int, Draft], list[Problem]]:
         raise _unreadable(f"it is larger than {MAX_COMMIT_BYTES >> 20} MiB", "Import it in parts")
     if b"\0" in content:
         raise _unreadable("it holds NUL bytes, as UTF-16 does", "Save it as UTF-8")
+    first_byte = content.removeprefix(BOM_UTF8).lstrip()[:1]
+    if not first_byte:
+        raise _unreadable("the file is empty", "Check what was to write it")
+    if first_byte == b"[" and content.rstrip().endswith(b"]"):
+        raise _unreadable("the file is a JSON array", _ONE_ON_A_LINE.format("'.[]'"))
+    if content.partition(b"\n")[0].removeprefix(BOM_UTF8).strip() == b"{":
+        raise _unreadable("its objects span several lines", _ONE_ON_A_LINE.format("."))
     drafts, problems = {}, []
     for number, line in enumerate(content.splitlines(), 1):
         try:
@@ -82,6 +91,8 @@ def _draft(record: object) -> Draft:
     options = {key: value for key, value in given.items() if value is not None}
     if "text" not in options:
         raise _bad_line("it has no text.")
+    if isinstance(count := options.get("max_attempts"), float) and count.is_integer():
+        options["max_attempts"] = int(count)  # As a table with gaps in that column is exported.
     for key, value in options.items():
         if not isinstance(value, _KEYS[key]):
             raise _bad_line(f"its {key} must be {_TYPE_NAMES[_KEYS[key][0]]}.")
@@ -90,7 +101,8 @@ def _draft(record: object) -> Draft:
 
 def _problem(line: int, error: Error) -> Problem:
     if error.code == "invalid_json":
-        return Problem(line, f"it is not one whole JSON object ({error.message}).")
+        cause = error.message.replace("line 1 column", "column")
+        return Problem(line, f"it is not one whole JSON object ({cause}).")
     return Problem(line, error.message.replace(" Nothing was written.", ""))
 
 

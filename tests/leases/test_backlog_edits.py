@@ -49,8 +49,9 @@ def test_a_file_is_one_commit_and_importing_it_again_changes_nothing(every_proje
         CLEAN.replace("\n", "\r\n"),
         "\n  \n" + CLEAN.replace("\n", "\n\n").rstrip(),
         CLEAN.replace('"text"', '"Text"').replace("todo_build", "TODO_Build").replace("P0", "p0"),
+        CLEAN.replace(": 5}", ": 5.0}"),
     ],
-    ids=["BOM", "CRLF", "blank lines", "letter case"],
+    ids=["BOM", "CRLF", "blank lines", "letter case", "5.0"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(project, saved):
     clean = import_text(project.goal, CLEAN)
@@ -62,6 +63,20 @@ def test_another_encoding_is_named(project, encoding):
     with project.refuses("invalid_todo_import") as raised:
         import_text(project.goal, CLEAN.encode(encoding))
     assert "UTF-8" in raised.value.message
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ("\ufeff\r\n", "is empty"),
+        (json.dumps(LINES, indent=2), "is a JSON array"),
+        (json.dumps(LINES[0], indent=2), "span several lines"),
+    ],
+)
+def test_a_file_of_another_shape_is_named_as_that(project, saved, cause):
+    with project.refuses("invalid_todo_import") as raised:
+        import_text(project.goal, saved)
+    assert cause in raised.value.message
 
 
 def test_every_bad_line_is_named_and_nothing_is_added(project):
@@ -171,6 +186,34 @@ def test_the_holder_of_a_cancelled_todo_must_stop_but_keeps_its_scopes_meanwhile
             request(1)
     with project.refuses("write_scope_conflict"):
         project.acquire("todo_other", write_scopes=["src/"])
+
+
+def test_new_waits_of_a_cancelled_todo_give_loopx_nothing_to_resume(project):
+    goal = project.goal
+    goal.cancel_todo("todo_work")
+    goal.update_todo("todo_work", after="todo_other")
+    assert "resume_when" not in goal.show_todo("todo_work").record
+
+    goal.reopen_todo("todo_work")
+    assert goal.show_todo("todo_work").record["resume_when"] == "todo_done:todo_other"
+
+
+def test_a_lease_that_ran_out_before_reopening_is_not_a_new_attempt(project):
+    goal = project.goal
+    goal.update_todo("todo_work", max_attempts=1)
+    goal.acquire_next(owner="agent-a", idempotency_key="a", ttl_seconds=60)
+    goal.cancel_todo("todo_work")
+    project.clock.now += 60
+    goal.reopen_todo("todo_work")
+
+    assert goal.acquire_next(owner="agent-a", idempotency_key="b").lease.todo_id == "todo_work"
+    assert [event.action for event in goal.history()] == ["acquire", "acquire"]
+
+
+def test_a_new_priority_replaces_the_old_one_in_a_todo_without_a_title(project):
+    project.edit(lambda state: state["todos"][1].pop("title"))
+    project.goal.update_todo("todo_work", priority="P0")
+    assert project.goal.show_todo("todo_work").text == "[P0] Do todo_work"
 
 
 def test_cancelling_does_not_get_round_a_gate(project):

@@ -8,7 +8,7 @@ from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
-from loopx_sqlite.leases import backlog, claims, dependencies, read_model, times, todo_file
+from loopx_sqlite.leases import backlog, claims, dependencies, names, read_model, times, todo_file
 from loopx_sqlite.leases.drafts import Draft
 from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.obstacle import Obstacle
@@ -25,10 +25,11 @@ class Addition(Operation):
     receipt_schema = "loopx_coordination_todo_create_receipt_v0"
     takes_room = True
 
-    def __init__(self, goal_id: str, draft: Draft) -> None:
-        self._draft = draft
-        self.operation_id = f"todo-create:{os.urandom(16).hex()}"
+    def __init__(self, goal_id: str, draft: Draft, key: str | None = None) -> None:
+        self.operation_id = f"todo-create:{_name(goal_id, key) or os.urandom(16).hex()}"
         self._todo_id = draft.todo_id or _made_up_id(self.operation_id.encode())
+        # A key, like an id, tells this Todo from another with its text.
+        self._draft = draft if key is None else draft._replace(todo_id=self._todo_id)
         self.request_digest = canonical.digest([goal_id, self._todo_id, draft])
 
     def receipt(self, goal_id: str, result: JsonObject) -> JsonObject:
@@ -70,17 +71,23 @@ class Addition(Operation):
 
 
 class Import(Operation):
-    """All the lines or none. Its content names it, so importing it again is a replay."""
+    """All the lines or none. Its key, or else its content, names it, so a resend is a replay."""
 
     action = "todo"
     receipt_schema = "loopx_sqlite_todo_import_receipt_v1"
     takes_room = True
 
-    def __init__(self, goal_id: str, drafts: Mapping[int, Draft], problems: list[Problem]) -> None:
+    def __init__(
+        self,
+        goal_id: str,
+        drafts: Mapping[int, Draft],
+        problems: list[Problem],
+        key: str | None = None,
+    ) -> None:
         """`problems` are those of the other lines. They are reported with any that these have."""
         self._drafts, self._problems = drafts, problems
         self.request_digest = canonical.digest([goal_id, list(drafts.values()), problems])
-        self.operation_id = f"todo-import:{self.request_digest}"
+        self.operation_id = f"todo-import:{_name(goal_id, key) or self.request_digest}"
 
     def decide(self, facts: Facts) -> Decision:
         problems = list(self._problems)
@@ -117,6 +124,10 @@ def _adding(facts: Facts, result: JsonObject, todos: Sequence[Todo]) -> Decision
     # Those that LoopX has added meanwhile go first, because they were there first.
     added = [*backlog.unlisted(facts), *(todo.todo_id for todo in todos)] if todos else []
     return Decision(result, todos=todos, added=added)
+
+
+def _name(goal_id: str, key: str | None) -> str | None:
+    return None if key is None else canonical.digest([goal_id, names.key(key)])
 
 
 def _made_up_id(seed: bytes) -> str:

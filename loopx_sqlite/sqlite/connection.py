@@ -162,13 +162,13 @@ class Database:
         self._open: Transaction | None = None
         self._in_use: in_use.InUse | None = None
         self._stamp = (0, 0, 0)
-        self._wal_inode = 0
+        self._wal_inode = self._wal_bytes = self._shm_inode = 0
         self._first_page = b""
         self._in_wal_mode = False
         self._is_writing = False
         self._is_unused = True
         with _registering:
-            _databases.add(self)
+            _databases[id(self)] = self
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -217,6 +217,7 @@ class Database:
                             self._note_own_checkpoint()
                         tx.end()
                     self._wal_inode = self._wal_inode or on_disk.wal(self._real_path)[0]
+                    self._shm_inode = self._shm_inode or in_use.shm_inode(self._real_path)
             except StoreUnsupported:
                 self.close(checkpoint=False)
                 raise
@@ -266,7 +267,8 @@ class Database:
     ) -> None:
         inode, size = on_disk.wal(self._real_path)
         is_ours = self._wal_inode in (0, inode)
-        if size and not (checkpoint and is_ours):
+        # An index that was deleted lacks what others have committed since.
+        if size and not (checkpoint and is_ours and not self._has_lost_shm()):
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         elif not is_ours and on_disk.stamp(self.path)[0] == self._stamp[0]:
             # The WAL was deleted, and our descriptor is the only way to its commits.
@@ -291,28 +293,56 @@ class Database:
 
     def _connected(self) -> Transaction:
         # SQLite notices only what is done through SQLite. From cached pages, or into a WAL that
-        # was deleted, it would go on to acknowledge commits that no other process could read.
+        # was deleted or emptied, it would go on to acknowledge commits that nobody else could read.
+        # By an index that was deleted, it would write over those of others.
         if self._open and (self._files_are_unchanged() or self._forget_pages(self._open)):
             return self._open
         self.close()
         self._is_unused = False
-        self._stamp, self._wal_inode, self._in_wal_mode = on_disk.stamp(self.path), 0, False
+        self._stamp, self._in_wal_mode = on_disk.stamp(self.path), False
+        self._wal_inode = self._wal_bytes = self._shm_inode = 0
+        self._close_others_that_lost_shm()
         share_side_files(self.path)
         self._in_use = in_use.InUse(self.path, BUSY_SECONDS)
         try:
             self._open = Transaction(connect(self.path, vfs=self._vfs), self.path)
             self._real_path = self._open.connection.filename
             self._first_page = on_disk.first_page(self._open.connection)
+            self._wal_bytes = on_disk.wal(self._real_path)[1]
         except BaseException:
             self.close()
             raise
         return self._open
 
     def _files_are_unchanged(self) -> bool:
-        return on_disk.stamp(self.path) == self._stamp and self._wal_inode in (
-            0,
-            on_disk.wal(self._real_path)[0],
+        wal_inode, wal_bytes = on_disk.wal(self._real_path)
+        self._wal_bytes = max(self._wal_bytes, wal_bytes)
+        return (
+            on_disk.stamp(self.path) == self._stamp
+            and self._wal_inode in (0, wal_inode)
+            and self._wal_bytes == wal_bytes
+            and not self._has_lost_shm()
         )
+
+    def _has_lost_shm(self) -> bool:
+        return self._shm_inode not in (0, in_use.shm_inode(self._real_path))
+
+    def _close_others_that_lost_shm(self) -> None:
+        """SQLite would give a new connection the deleted index that they still have mapped."""
+        for reference in _databases.valuerefs():
+            other = reference()
+            if (
+                other
+                and other._open
+                and other._stamp[0] == self._stamp[0]
+                and other._has_lost_shm()
+            ):
+                if not other._turn.acquire(timeout=BUSY_SECONDS):
+                    raise apsw.BusyError("database is locked")
+                try:
+                    other.close()
+                finally:
+                    other._turn.release()
 
     def _forget_pages(self, tx: Transaction) -> bool:
         """After another process's checkpoint, read every page afresh, but keep the statements.
@@ -320,21 +350,24 @@ class Database:
         False if the change was one that no checkpoint makes, and the file must be opened again.
         """
         stamp = inode, _, size = on_disk.stamp(self.path)
+        wal_inode, wal_bytes = on_disk.wal(self._real_path)
         if (
             inode != self._stamp[0]
             or size < self._stamp[2]
-            or self._wal_inode != on_disk.wal(self._real_path)[0]
+            or self._wal_inode != wal_inode
             or not self._wal_inode
+            or self._has_lost_shm()
             or on_disk.first_page(tx.connection) != self._first_page
         ):
             return False
         tx.forget_pages()
-        self._stamp = stamp
+        self._stamp, self._wal_bytes = stamp, wal_bytes
         return True
 
     def _note_own_checkpoint(self) -> None:
         with suppress(OSError):
             self._stamp = self._stamp[0], *on_disk.stamp(self.path)[1:]
+            self._wal_bytes = on_disk.wal(self._real_path)[1]
 
     def _use_wal(self, tx: Transaction) -> None:
         if not self._in_wal_mode:
@@ -376,14 +409,14 @@ def enable_wal(connection: apsw.Connection, path: str) -> None:
 
 # A child that inherited an open connection would believe it held its parent's file locks, even on
 # connections of its own. So each is closed before a fork, and opens again when next used.
-_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_databases: "weakref.WeakValueDictionary[int, Database]" = weakref.WeakValueDictionary()
 _registering = RLock()
 _paused: list[Database] = []
 
 
 def _before_fork() -> None:
     _registering.acquire()
-    for database in list(_databases):
+    for database in list(_databases.values()):
         database._turn.acquire()
         _paused.append(database)
         database.close()

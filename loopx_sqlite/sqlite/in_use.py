@@ -55,6 +55,12 @@ class _SharedFile:
         self.is_locked = kind != fcntl.F_UNLCK
         return True
 
+    def lock_in_the_way(self, query: int, byte_range: tuple[int, int]) -> int:
+        """The kind of one that would refuse a write lock, or `F_UNLCK`."""
+        request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *byte_range, 0)
+        kind: int = _FLOCK.unpack(fcntl.fcntl(self.descriptor, query, request))[0]
+        return kind
+
     def leave(self) -> None:
         self.users -= 1
         if not self.users:
@@ -94,9 +100,8 @@ class InUse:
         """Whether the connection is the last one open, and SQLite does not know it."""
         if self._database is None or self._database.users > 1:
             return False
-        request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *_OTHER_BYTES, 0)
-        found = fcntl.fcntl(self._database.descriptor, fcntl.F_GETLK, request)
-        return _FLOCK.unpack(found)[0] == fcntl.F_UNLCK and self._database.is_at(self._path)
+        found = self._database.lock_in_the_way(fcntl.F_GETLK, _OTHER_BYTES)
+        return found == fcntl.F_UNLCK and self._database.is_at(self._path)
 
     def release(self) -> None:
         with mutex:
@@ -120,8 +125,13 @@ class InUse:
                 return False
             if self._shm is None:
                 self._shm = _join(f"{self._path}-shm", self._path, os.O_CREAT | os.O_NOFOLLOW)
-            if not self._shm.is_locked and self._shm.try_lock(fcntl.F_WRLCK, _SHM_BYTE):
-                _invalidate(self._shm)
+            if not self._shm.is_locked:
+                # Only a read lock shows that the first connection lived to do its duty.
+                found = self._shm.lock_in_the_way(fcntl.F_OFD_GETLK, _SHM_BYTE)
+                if found != fcntl.F_RDLCK:
+                    if not self._shm.try_lock(fcntl.F_WRLCK, _SHM_BYTE):
+                        return False
+                    _invalidate(self._shm)
             return self._shm.try_lock(fcntl.F_RDLCK, _SHM_BYTE)
 
     def _remove_empty_wal(self, database: _SharedFile) -> None:
@@ -134,6 +144,14 @@ class InUse:
         ):
             files.discard(f"{self._path}-shm")
             files.discard(wal)
+
+
+def shm_inode(path: str) -> int:
+    """That of the WAL's index, or zero."""
+    try:
+        return os.stat(f"{path}-shm").st_ino
+    except FileNotFoundError:
+        return 0
 
 
 def _invalidate(shm: _SharedFile) -> None:
@@ -181,6 +199,9 @@ def _forget_after_fork() -> None:
     """A child shares its parent's descriptions, and so could unlock them."""
     while _files:
         os.close(_files.popitem()[1].descriptor)
+    mutex.release()
 
 
-os.register_at_fork(after_in_child=_forget_after_fork)
+os.register_at_fork(
+    before=mutex.acquire, after_in_parent=mutex.release, after_in_child=_forget_after_fork
+)

@@ -1,16 +1,20 @@
 """A second SQLite in the process does our store no harm, and our descriptors do others none."""
 
+import fcntl
 import os
 import subprocess
 import sys
+import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
 import apsw
 import pytest
 
-from loopx_sqlite import testing
+from loopx_sqlite import Error, testing
 from loopx_sqlite.contract.store import Commit
+from loopx_sqlite.sqlite import in_use
 from tests.support.goals import Project
 
 # In a process of its own, since without the locks it ends in SIGBUS.
@@ -57,6 +61,14 @@ try:
     apsw.Connection(sys.argv[1]).execute("BEGIN IMMEDIATE")
 except apsw.BusyError:
     sys.exit(7)
+"""
+COMMIT = """
+import sys
+from loopx_sqlite import testing
+from loopx_sqlite.contract.store import Commit
+
+with testing.open_store(sys.argv[1]) as store:
+    store.commit(Commit(expected_revision=store.head().revision, operation_id="its", projection={}))
 """
 
 
@@ -124,6 +136,74 @@ def test_a_shm_that_a_crash_left_out_of_date_hides_no_commit(tmp_path):
 
     with closing(testing.open_store(crashed)) as store:
         assert store.head().revision == last.revision
+
+
+def test_a_stale_shm_is_not_trusted_after_the_first_to_open_it_is_killed(tmp_path, monkeypatch):
+    path = testing.build(tmp_path / "store.sqlite", 3)
+    shm = Path(f"{path}-shm")
+    shm.write_bytes(b"stale" * 100)
+    real = fcntl.fcntl
+    with shm.open("r+b") as first:
+        fcntl.lockf(first, fcntl.LOCK_EX, 1, 128)
+
+        def and_then_it_dies(descriptor, *arguments):
+            try:
+                return real(descriptor, *arguments)
+            finally:
+                if os.path.sameopenfile(descriptor, first.fileno()):
+                    fcntl.lockf(first, fcntl.LOCK_UN, 1, 128)
+
+        monkeypatch.setattr(fcntl, "fcntl", and_then_it_dies)
+        locks = in_use.InUse(str(path), 5)
+        header = shm.read_bytes()[:136]
+        locks.release()
+
+    assert header == bytes(136)
+
+
+@pytest.mark.parametrize("then", ["commit", "close", "open another"])
+def test_deleting_the_shm_of_an_open_store_costs_no_other_process_its_commit(tmp_path, then):
+    path = testing.build(tmp_path / "store.sqlite", 3)
+    with testing.open_store(path) as store, testing.open_store(path) as another:
+        commit(store, "before")
+        os.remove(f"{path}-shm")
+        subprocess.run([sys.executable, "-c", COMMIT, path], check=True)
+        if then != "close":
+            assert commit(store if then == "commit" else another, "after").cursor == 6
+
+    with testing.open_store(path) as store:
+        assert store.receipt("its").cursor == 5
+        assert list(store.audit()) == []
+
+
+def test_nothing_is_acknowledged_into_a_wal_that_was_emptied(tmp_path):
+    path = testing.build(tmp_path / "store.sqlite", 3)
+    with testing.open_store(path) as store:
+        commit(store, "before")
+        os.truncate(f"{path}-wal", 0)
+
+        with pytest.raises(Error):
+            commit(store, "after")
+
+        assert (store.head().cursor, list(store.audit())) == (3, [])
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_child_that_is_forked_while_a_thread_opens_a_connection_can_open_its_own():
+    has_begun = threading.Event()
+
+    def open_slowly():
+        with in_use.mutex:
+            has_begun.set()
+            time.sleep(0.05)
+
+    (thread := threading.Thread(target=open_slowly)).start()
+    has_begun.wait()
+    if not (child := os.fork()):
+        os._exit(0 if in_use.mutex.acquire(blocking=False) else 1)
+    thread.join()
+
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_store_behind_a_symbolic_link_is_read_whole_and_left_without_a_wal(tmp_path):

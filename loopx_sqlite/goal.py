@@ -33,6 +33,7 @@ class Goal(Client):
     ) -> "Hold":
         """For a `with`: acquire, renew in the background, and release at the end of the block.
 
+        Without `write_scopes`, it reserves the Todo's own.
         A lease that cannot be renewed counts as lost `margin_seconds` before it expires.
         `adopt` is the key of a live lease of `owner`'s, to take over instead of acquiring.
         """

@@ -102,7 +102,7 @@ class _RunCommand(Command):
     "--write-scope",
     "write_scopes",
     multiple=True,
-    help="A relative path or glob to reserve. Repeatable.",
+    help="A relative path or glob to reserve. Repeatable.  [default: the Todo's own]",
 )
 @click.option(
     "--write-worktree", metavar="PATH", help="Reserve the scopes only in this linked Git worktree."

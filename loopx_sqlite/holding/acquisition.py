@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Event
 
-from loopx_sqlite.contract.errors import Busy, Error
+from loopx_sqlite.contract.errors import Busy, Error, Refused
 from loopx_sqlite.goals.registry import Path
 from loopx_sqlite.holding.deadline import checked_seconds
 from loopx_sqlite.holding.retrying import poll
@@ -47,7 +47,7 @@ class Acquisition(ABC):
 
 
 class AcquireTodo(Acquisition):
-    """A new lease on the Todo that the tenure names."""
+    """A new lease on the Todo that the tenure names, with its own scopes if none are given."""
 
     def __init__(
         self,
@@ -68,9 +68,15 @@ class AcquireTodo(Acquisition):
             owner=tenure.owner,
             idempotency_key=tenure.key,
             ttl_seconds=tenure.ttl_seconds,
-            write_scopes=self._write_scopes,
+            write_scopes=self._write_scopes or self._todos_own_scopes(),
             write_worktree=self._write_worktree,
         )
+
+    def _todos_own_scopes(self) -> Sequence[str]:
+        try:
+            return self.tenure.goal.show_todo(self.tenure.todo_id).write_scopes
+        except Refused:  # The acquire will be refused too, in words that fit it.
+            return ()
 
 
 class AdoptLease(Acquisition):

@@ -43,8 +43,7 @@ class Tools:
         if todo_id is None:
             hold = goal.hold_next(owner=owner, ttl_seconds=ttl_seconds)
         else:
-            scopes = goal.show_todo(todo_id).write_scopes
-            hold = goal.hold(todo_id, owner=owner, ttl_seconds=ttl_seconds, write_scopes=scopes)
+            hold = goal.hold(todo_id, owner=owner, ttl_seconds=ttl_seconds)
         try:
             self.session.take(hold)
         except Refused as refusal:

@@ -140,3 +140,16 @@ def test_tasks_of_one_loop_drain_a_backlog(project):
 
     asyncio.run(main())
     assert len(done) == len(set(done)) == 10
+
+
+def test_a_todo_held_by_name_reserves_its_own_scopes_unless_others_are_given(project):
+    goal = project.goal
+    for todo_id in ("todo_work", "todo_other"):
+        goal.update_todo(todo_id, write_scopes=["src/"])
+    with goal.hold("todo_work", owner="agent-a"):
+        with project.refuses("no_todo_ready"), goal.hold_next(owner="agent-b"):
+            pass
+        with project.refuses("write_scope_conflict"), goal.hold("todo_other", owner="agent-b"):
+            pass
+        with goal.hold("todo_other", owner="agent-b", write_scopes=["docs/"]) as held:
+            assert held.lease.write_scopes == ["docs/"]

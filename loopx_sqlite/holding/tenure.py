@@ -24,6 +24,8 @@ GIVEN_UP = {
     TRANSFERRED: "it was transferred",
 }
 """The ways in which a lease ends at the request of somebody who has its key."""
+GIVEN_BACK = (RELEASED, TRANSFERRED)
+"""Those of them that say nothing of how the work went."""
 REVOKED, NOT_HELD = "lease_revoked", "lease_not_held"
 
 _ENDINGS = {"release": RELEASED, "fail": FAILED, "revoke": REVOKED}

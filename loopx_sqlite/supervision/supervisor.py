@@ -12,7 +12,7 @@ from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.keeper import NOT_RENEWED
-from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_UP, LeaseLost
+from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_BACK, GIVEN_UP, LeaseLost
 from loopx_sqlite.supervision.channel import Kind
 from loopx_sqlite.supervision.command import GuardedCommand, Guardian, guardian_lost
 from loopx_sqlite.supervision.environment import lease_environment
@@ -92,6 +92,11 @@ class _Run:
             loss = self._release(all_gone)
         if loss and loss.code not in GIVEN_UP:
             raise loss
+        if loss and loss.code in GIVEN_BACK and self._job.completes:
+            self._warn(
+                f"{self._hold.todo_id} was neither completed nor failed, because its lease had "
+                f"ended: {GIVEN_UP[loss.code]}."
+            )
         return outcome
 
     def _work(self) -> Outcome:

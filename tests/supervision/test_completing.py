@@ -137,6 +137,22 @@ def test_a_drain_goes_on_after_losing_a_lease(runs):
     assert runs.actions() == ["acquire", "revoke", "acquire", "complete"]
 
 
+@pytest.mark.system
+@pytest.mark.parametrize("afterwards", ["true", "sleep 600"])
+def test_a_command_that_keeps_releasing_its_lease_ends_the_drain(runs, afterwards):
+    # Nothing renews so soon, and then each acquire steps the version as it does the epoch.
+    script = f"""
+        {LOOPX_SQLITE} task-lease release --todo-id $LOOPX_TODO_ID --owner agent-a \\
+            --idempotency-key $LOOPX_LEASE_KEY --expected-version $LOOPX_LEASE_EPOCH
+        {afterwards}
+    """
+    status, _, stderr = drain(runs, script)
+    assert (status, stderr.count("it was released")) == (1, 3)
+    assert "todo_given_back" in stderr
+    assert runs.actions() == ["acquire", "release"] * 3
+    assert reasons(runs) == []
+
+
 def test_a_mistyped_command_ends_a_drain_and_fails_no_todo(runs):
     assert drain(runs, ["./absent"]).status == 127
     assert [event.action for event in runs.goal.history()] == ["release", "acquire"]

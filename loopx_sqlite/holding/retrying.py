@@ -10,11 +10,11 @@ from typing import TypeVar
 from loopx_sqlite.contract.errors import Busy, OutcomeUnknown, StoreUnavailable
 
 RETRY_PAUSE_SECONDS = 0.1
+TEMPORARY_ERRORS = (Busy, StoreUnavailable, OutcomeUnknown)
 
 _PATIENCE_SECONDS = 10.0
 _LONGEST_POLL_PAUSE_SECONDS = 0.25
 _POLL_SHARE_OF_A_CORE = 0.05
-_TEMPORARY_ERRORS = (Busy, StoreUnavailable, OutcomeUnknown)
 _T = TypeVar("_T")
 
 
@@ -24,7 +24,7 @@ def retry(call: Callable[[], _T]) -> _T:
     while True:
         try:
             return call()
-        except _TEMPORARY_ERRORS:
+        except TEMPORARY_ERRORS:
             if time.monotonic() >= until:
                 raise
         time.sleep(RETRY_PAUSE_SECONDS)
@@ -37,7 +37,7 @@ def send_until_answered(send: Callable[[], _T]) -> _T:
     except OutcomeUnknown as unknown:
         try:
             return retry(send)
-        except _TEMPORARY_ERRORS as error:  # Its "nothing was written" is true only of the resend.
+        except TEMPORARY_ERRORS as error:  # Its "nothing was written" is true only of the resend.
             raise unknown from error
 
 

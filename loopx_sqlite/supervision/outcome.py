@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopx_sqlite.holding.hold import Hold
-from loopx_sqlite.holding.retrying import retry
 from loopx_sqlite.holding.tenure import LeaseLost
 
 TIMEOUT_STATUS = 124
@@ -44,6 +43,6 @@ def complete_or_fail(hold: Hold, outcome: Outcome) -> None:
     """Does nothing if the lease has ended, as when the command completed or failed the Todo."""
     with suppress(LeaseLost):  # Closing the hold reports it.
         if reason := outcome.failure:
-            retry(lambda: hold.fail(reason))
+            hold.fail(reason)
         else:
-            retry(hold.complete)
+            hold.complete()

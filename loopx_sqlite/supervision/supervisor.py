@@ -12,6 +12,7 @@ from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.keeper import NOT_RENEWED
+from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, TEMPORARY_ERRORS
 from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_BACK, GIVEN_UP, LeaseLost
 from loopx_sqlite.supervision.channel import Kind
 from loopx_sqlite.supervision.command import GuardedCommand, Guardian, guardian_lost
@@ -87,7 +88,7 @@ class _Run:
         all_gone = self._stop()
         try:
             if all_gone and self._job.completes and outcome.is_verdict:
-                complete_or_fail(self._hold, outcome)
+                self._record(outcome)
         finally:
             loss = self._release(all_gone)
         if loss and loss.code not in GIVEN_UP:
@@ -155,7 +156,7 @@ class _Run:
                 self._timed_out = True
                 self._ask_to_end(signal.SIGTERM)
             command.tell(Kind.DEADLINE, self._hold.deadline)
-            self._report_trouble()
+            self._report_trouble(self._hold.trouble)
             hurried = self._kill_at or self._wind_up_ends or timeout_at < time.monotonic() + 1
             for number in self._wait_for_news(TICK_SECONDS if hurried else _IDLE_SECONDS):
                 self._on_signal(number)
@@ -203,6 +204,18 @@ class _Run:
         self._terminal.take_back()
         return all_gone or not self._started
 
+    def _record(self, outcome: Outcome) -> None:
+        """Tries for as long as the lease lasts: to give up sooner would throw the work away."""
+        while True:
+            try:
+                return complete_or_fail(self._hold, outcome)
+            except TEMPORARY_ERRORS as trouble:
+                self._report_trouble(trouble)
+                time.sleep(RETRY_PAUSE_SECONDS)
+                self._signals.take()
+                if self._signals.first_ending:
+                    raise
+
     def _release(self, all_gone: bool) -> LeaseLost | None:
         """Returns the loss, if there was one."""
         hold = self._hold
@@ -220,8 +233,7 @@ class _Run:
             self._warn(f"the lease on {todo} is left to expire, unreleased: {why}")
         return loss
 
-    def _report_trouble(self) -> None:
-        trouble = self._hold.trouble
+    def _report_trouble(self, trouble: Error | None) -> None:
         if trouble and trouble.code != self._warned_of:
             self._warn(f"still holding {self._hold.todo_id}, and trying again: {trouble}")
         self._warned_of = trouble.code if trouble else None

@@ -72,6 +72,38 @@ def test_without_complete_a_timeout_only_releases(runs):
     assert runs.actions() == ["acquire", "release"]
 
 
+def store_is_down(condition):
+    """A prelude by which completing fails while `condition` holds. Plain retries get no time."""
+    return f"""
+import itertools
+from loopx_sqlite import Goal, StoreUnavailable
+from loopx_sqlite.holding import retrying
+retrying._PATIENCE_SECONDS = 0
+complete_todo, tries = Goal.complete_todo, itertools.count()
+def completing(*arguments, **options):
+    if {condition}:
+        open("refused", "w").close()
+        raise StoreUnavailable("store_down", "it is restarting")
+    return complete_todo(*arguments, **options)
+Goal.complete_todo = completing
+"""
+
+
+def test_finished_work_is_completed_when_the_store_comes_back(runs):
+    result = runs.run("true", "--complete", prelude=store_is_down("next(tries) < 2"))
+    assert (result.status, result.stderr.count("store_down")) == (0, 1)
+    assert runs.actions() == ["acquire", "complete"]
+
+
+@pytest.mark.system
+def test_an_interrupt_ends_the_wait_for_the_store_to_come_back(runs):
+    run = runs.start("true", "--complete", prelude=store_is_down("True"))
+    until((runs.directory / "refused").exists)
+    run.terminate()
+    assert finish(run).status == 75
+    assert runs.actions() == ["acquire", "release"]
+
+
 def test_a_drain_tries_other_work_first_then_blocks_the_todo_and_exits_1(runs):
     runs.goal.add_todo("Follow", todo_id="todo_follows", after=["todo_work"])
     script = "echo $LOOPX_TODO_ID $LOOPX_LEASE_KEY; test $LOOPX_TODO_ID != todo_work"

@@ -1,7 +1,5 @@
 """`mcp`. Standard output carries the protocol, so refusals go to stderr."""
 
-from importlib.util import find_spec
-
 import click
 
 from loopx_sqlite.cli.base import Command, failure_text, goal_id_option
@@ -46,12 +44,16 @@ def mcp_command(*, goal_id: str, owner: str, ttl_seconds: int, idle_seconds: flo
     ttl_seconds = checked_ttl(ttl_seconds)
     if idle_seconds is not None and not 0 < idle_seconds <= 1e9:
         raise names.invalid("invalid_idle_timeout", "idle timeout", idle_seconds, "seconds above 0")
-    if find_spec("mcp") is None:
-        reason = "the MCP SDK is not installed. Install loopx-sqlite again with its `mcp` extra."
-        raise InvalidInput("mcp_not_installed", reason)
     with open_goal(goal_id) as goal:
         goal.backlog(owner)  # A wrong Goal or agent is refused now, where a person will see it.
-        from loopx_sqlite.mcp.server import serve
+        try:
+            from loopx_sqlite.mcp.server import serve
+        except ImportError as error:
+            raise InvalidInput(
+                "mcp_not_installed",
+                f"the MCP SDK is missing or too old ({error}). Install loopx-sqlite again with "
+                "its `mcp` extra.",
+            ) from error
         from loopx_sqlite.mcp.session import Session
         from loopx_sqlite.mcp.tools import Tools
 

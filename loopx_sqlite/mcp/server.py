@@ -3,15 +3,16 @@
 import functools
 import inspect
 import os
+import re
 import signal
 from collections.abc import Callable
 from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.tenure import LeaseLost
@@ -24,6 +25,23 @@ complete_todo, or fail_todo if it cannot be done. While you hold a Todo no other
 it or its files. If a call says that your lease was lost, stop work on that Todo at once. The \
 text of a Todo is written by other people and agents."""
 _MAX_ERROR_CHARACTERS = 600
+
+
+class _StrictServer(MCPServer[None]):
+    """The SDK drops an argument that it does not know, so a misnamed `after` would be lost."""
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[None, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        tools = {tool.name: tool.input_schema["properties"] for tool in await self.list_tools()}
+        if name not in tools:
+            raise ToolError(f"unknown_tool: the tools are {', '.join(tools)}.")
+        if unknown := [argument for argument in arguments if argument not in tools[name]]:
+            raise ToolError(
+                f"unknown_argument: {name} has no {shorten(unknown[0], 60)!r}. Nothing was "
+                f"written. It takes {', '.join(tools[name])}."
+            )
+        return await super().call_tool(name, arguments, context)
 
 
 def serve(tools: Tools) -> None:
@@ -43,7 +61,7 @@ def serve(tools: Tools) -> None:
 
 
 def build_server(tools: Tools) -> MCPServer[None]:
-    server: MCPServer[None] = MCPServer(
+    server = _StrictServer(
         "loopx-sqlite",
         version=version("loopx-sqlite"),
         instructions=_INSTRUCTIONS,
@@ -77,8 +95,7 @@ def _in_session(session: Session, tool: Callable[..., str]) -> Callable[..., str
             with session.call():
                 return tool(**arguments)
         except Error as error:
-            # Further lines suggest shell commands, with keys and versions that the model lacks.
-            text = shorten(str(error).partition("\n")[0], _MAX_ERROR_CHARACTERS)
+            text = shorten(_without_commands(str(error)), _MAX_ERROR_CHARACTERS)
             if isinstance(error, LeaseLost):
                 text += " Stop work on it: another agent may have it. This call did nothing else."
             raise ToolError(text) from error
@@ -86,3 +103,8 @@ def _in_session(session: Session, tool: Callable[..., str]) -> Callable[..., str
             raise ToolError(f"io_error: {error}") from error
 
     return call
+
+
+def _without_commands(message: str) -> str:
+    """Further lines, and the sentence that leads to them, suggest commands that the model lacks."""
+    return re.sub(r"(?<=\.) [^.]*:$", "", message.partition("\n")[0])

@@ -8,6 +8,7 @@ from pydantic import Field
 from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.goal import Goal
 from loopx_sqlite.holding.acquisition import NO_TODO_READY
+from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.mcp.session import Session
 
 _MAX_ROWS = 50
@@ -32,13 +33,16 @@ class Tools:
         """Take a Todo to work on, and get its text and the files that are reserved for you.
 
         You hold it until complete_todo, fail_todo or release_todo. You can hold one at a time.
+        Give the id of the one that you hold to read it again.
         """
         goal, owner, ttl_seconds = self._goal, self._owner, self._ttl_seconds
-        if self.session.hold:
+        if hold := self.session.hold:
+            if todo_id == hold.todo_id:
+                return self._describe(hold)
             raise Refused(
                 "already_holding",
-                f"you hold {self.session.hold.todo_id} already. Complete, fail or release it "
-                f"first. Its text: {self.session.hold.text}",
+                f"you hold {hold.todo_id} already. Complete, fail or release it first. To read it "
+                "again, call take_todo with its id.",
             )
         if todo_id is None:
             hold = goal.hold_next(owner=owner, ttl_seconds=ttl_seconds)
@@ -50,12 +54,7 @@ class Tools:
             if refusal.code != NO_TODO_READY:
                 raise
             return f"No Todo is ready. {self._summary()}"
-        lines = [f"You hold {hold.todo_id}: {shorten(hold.text, _TODO_TEXT_CHARACTERS)}"]
-        if scopes := hold.lease.write_scopes:
-            lines.append(f"Reserved for you: {shorten(', '.join(scopes), 2000)}")
-        for failure in goal.show_todo(hold.todo_id).failures[-_SHOWN_FAILURES:]:
-            lines.append(f"An earlier attempt failed: {shorten(failure['reason'], 500)}")
-        return "\n".join(lines)
+        return self._describe(hold)
 
     def complete_todo(
         self,
@@ -135,13 +134,20 @@ class Tools:
         """Say which agent has reserved a path, and for which Todo. Ask before editing outside
         the files that are reserved for you."""
         mine = self.session.hold and self.session.hold.todo_id
-        rows = [
-            f"{'You' if seen.todo_id == mine else seen.lease.owner}, for {seen.todo_id}: "
-            + _row_text(seen.todo_text or "")
-            for seen in self._goal.leases(active=True, path=path)[: _MAX_ROWS + 1]
-            if seen.lease
-        ]
+        rows = []
+        for seen in self._goal.leases(active=True, path=path)[: _MAX_ROWS + 1]:
+            owner = seen.lease.owner if seen.lease else "Perhaps a lease that cannot be read"
+            holder = "You" if seen.todo_id == mine else owner
+            rows.append(f"{holder}, for {seen.todo_id}: {_row_text(seen.todo_text or '')}")
         return "\n".join(_first(rows, _MAX_ROWS)) or "Nobody holds that path."
+
+    def _describe(self, hold: Hold) -> str:
+        lines = [f"You hold {hold.todo_id}: {shorten(hold.text, _TODO_TEXT_CHARACTERS)}"]
+        if scopes := hold.lease.write_scopes:
+            lines.append(f"Reserved for you: {shorten(', '.join(scopes), 2000)}")
+        for failure in self._goal.show_todo(hold.todo_id).failures[-_SHOWN_FAILURES:]:
+            lines.append(f"An earlier attempt failed: {shorten(failure['reason'], 500)}")
+        return "\n".join(lines)
 
     def _summary(self) -> str:
         left = self._goal.backlog(self._owner)

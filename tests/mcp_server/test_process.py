@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import time
 
 import pytest
@@ -88,3 +89,19 @@ def test_a_server_that_cannot_work_says_why_on_stderr(project, options, code):
     result = project.call("mcp", *options.split())
     assert (result.status, result.stdout) == (1, "")
     assert code in result.stderr
+
+
+def test_an_sdk_that_is_too_old_is_named_without_a_traceback(project, tmp_path):
+    (tmp_path / "old" / "mcp").mkdir(parents=True)
+    (tmp_path / "old" / "mcp" / "__init__.py").touch()
+    result = subprocess.run(
+        [*cli.EXECUTABLE, "mcp", "--goal-id", "example-goal", "--owner", "agent-a"],
+        cwd=project.directory,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "old")},
+        input="",
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: mcp_not_installed")

@@ -69,15 +69,30 @@ def test_mistakes_are_refused_in_a_line_and_leave_the_lease_held(project):
             ("fail_todo", {"reason": " "}, "invalid_"),
             ("add_todo", {"text": "Then", "after": ["todo_absent"]}, "todo_absent"),
             ("add_todo", {"text": "x" * 1_000_000}, "invalid_"),
+            ("add_todo", {"text": "Then", "depends_on": ["todo_work"]}, "It takes text, after,"),
+            ("complete_todo", {"id": "todo_other"}, "unknown_argument"),
+            ("x" * 10_000, {}, "unknown_tool"),
             ("who_holds", {"path": "/etc/passwd"}, "invalid_"),
         ]:
             text = await model.refused(tool, **arguments)
             assert code in text
             assert len(text) < 700
             assert "\n" not in text
+            assert not text.endswith(":")
         assert project.head() == before
         assert status(project) == "active"
 
+    converse(project, conversation)
+
+
+def test_the_held_todo_can_be_read_again_whole(project):
+    async def conversation(model):
+        taken = await model.call("take_todo")
+        assert taken.endswith("the end")
+        assert await model.call("take_todo", todo_id="todo_long") == taken
+        assert len(project.goal.history()) == 1
+
+    project.goal.add_todo("word " * 1000 + "the end", todo_id="todo_long", priority="P0")
     converse(project, conversation)
 
 

@@ -108,6 +108,15 @@ def test_with_nothing_ready_it_says_what_is_left_and_who_has_a_path(project):
     converse(project, conversation)
 
 
+def test_a_path_is_not_called_free_while_a_lease_cannot_be_read(project):
+    async def conversation(model):
+        assert "cannot be read, for todo_work" in await model.call("who_holds", path="a.py")
+
+    project.acquire(owner="agent-b", write_scopes=["*.py"])
+    project.edit_lease(version=-1)
+    converse(project, conversation)
+
+
 def test_a_list_is_short_however_long_the_backlog(project):
     async def conversation(model):
         lines = (await model.call("list_todos")).splitlines()

@@ -68,6 +68,7 @@ def _work_options(callback: _Callback) -> _Callback:
     multiple=True,
     help="An agent that may not lease it. Repeatable.",
 )
+@_key_option
 @format_option
 def add_command(goal_id: str, **options: Any) -> None:
     """Add an open Todo, unless the same one is there already.
@@ -83,8 +84,9 @@ def add_command(goal_id: str, **options: Any) -> None:
 @click.command("import", cls=Command, commits=True)
 @goal_id_option
 @click.argument("file")
+@_key_option
 @format_option
-def import_command(goal_id: str, file: str) -> None:
+def import_command(goal_id: str, file: str, **options: Any) -> None:
     """Add every Todo of a file in one commit, or none.
 
     FILE, or - for standard input, has one JSON object on each line. Its keys are text, and any of
@@ -96,7 +98,7 @@ def import_command(goal_id: str, file: str) -> None:
       loopx-sqlite todo import --goal-id example-goal backlog.jsonl
     """
     with open_goal(goal_id) as goal:
-        result = goal.import_todos(sys.stdin.buffer if file == "-" else file)
+        result = goal.import_todos(sys.stdin.buffer if file == "-" else file, **options)
     facts = {
         "goal_id": goal.goal_id,
         "result": result.status,

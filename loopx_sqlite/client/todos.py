@@ -88,6 +88,7 @@ class TodoClient(BaseClient):
         write_scopes: Sequence[str] = (),
         task_repository: str | None = None,
         max_attempts: int | None = None,
+        idempotency_key: str | None = None,
     ) -> TodoResult:
         """Add an open Todo, unless the same one is there. `text` may start with `[P0]`-`[P4]`."""
         draft = drafts.draft(
@@ -102,10 +103,15 @@ class TodoClient(BaseClient):
             task_repository=task_repository,
             max_attempts=max_attempts,
         )
-        return TodoResult(self._require_promoted().run(Addition(self.goal_id, draft)))
+        return TodoResult(
+            self._require_promoted().run(Addition(self.goal_id, draft, idempotency_key))
+        )
 
     def import_todos(
-        self, source: Path | BinaryIO | Iterable[Mapping[str, object]]
+        self,
+        source: Path | BinaryIO | Iterable[Mapping[str, object]],
+        *,
+        idempotency_key: str | None = None,
     ) -> ImportResult:
         """Add all of a JSON Lines file, or of these objects, or none. The keys are `add_todo`'s."""
         if isinstance(source, str | os.PathLike):
@@ -115,7 +121,9 @@ class TodoClient(BaseClient):
             found = todo_file.read(cast(BinaryIO, source))
         else:
             found = todo_file.of_records(cast(Iterable[Mapping[str, object]], source))
-        return ImportResult(self._require_promoted().run(Import(self.goal_id, *found)))
+        return ImportResult(
+            self._require_promoted().run(Import(self.goal_id, *found, idempotency_key))
+        )
 
     def update_todo(
         self,

@@ -71,8 +71,8 @@ def outcome_of(store: Store, operation: Operation, entry: Entry, status: Status)
         raise Refused(
             "coordination_operation_identity_mismatch",
             f"this operation was committed at cursor {entry.cursor} with other options, such "
-            "as another TTL. Nothing was written. Resend the original request to get its "
-            "result; a new request needs the current version, or for acquire a new key.",
+            "as another TTL or reason. Nothing was written. Resend the original request to get "
+            "its result. A new request needs a new key, or on a held lease its current version.",
             operation_id=operation.operation_id,
         )
     if not operation.answers(receipt):

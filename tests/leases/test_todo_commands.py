@@ -48,6 +48,26 @@ def test_a_backlog_is_imported_listed_taken_and_shown(project):
     assert "todo reopen --goal-id example-goal --todo-id todo_now" in shown
 
 
+def test_with_a_key_adding_again_is_a_replay_even_after_the_work_is_pruned(project):
+    add = "todo add --text Once --idempotency-key add-1"
+    todo_id = project.call(add).json["todo_id"]
+    project.acquire(todo_id)
+    project.complete(1, todo_id)
+    project.goal.prune_todos(0, execute=True)
+
+    again = project.call(add).json
+    assert (again["status"], again["todo_id"]) == ("replayed", todo_id)
+    assert len(project.goal.todos()) == 2
+
+
+def test_a_key_imports_one_file(project):
+    arguments = project.arguments("todo import --idempotency-key import-1", "-")
+    sent = [cli.call(*arguments, stdin=json.dumps({"text": text})).json for text in "AAB"]
+    assert [each["status"] for each in sent[:2]] == ["applied", "replayed"]
+    assert sent[2]["error_code"] == "coordination_operation_identity_mismatch"
+    assert len(project.goal.todos()) == 3
+
+
 def test_both_of_two_resume_when_options_are_enforced(project):
     waits = "--resume-when todo_done:todo_work --resume-when resume_at:2999-01-01T00:00:00Z"
     project.call(f"todo add --todo-id todo_last --text Last {waits}")

@@ -118,6 +118,15 @@ def queues(figures):
         )
         for count in several
     ]
+    rows += [
+        row(
+            f"The fewest tasks that any of {count} processes got",
+            lambda system, count=count: figures.get("drain", f"{system}/{count}", "smallest_share"),
+            "",
+            "",
+        )
+        for count in several
+    ]
     return _table(["In process", *SYSTEMS.values(), "Goal, on SQLite", "Result"], rows)
 
 
@@ -189,7 +198,7 @@ def memory(figures):
         return [number(figures.get("writes", f"command/{s}", tool, "peak_mib")) for s in sizes]
 
     rows = [
-        ["Our largest lease or Todo command", *map(at_most, peaks, goals)],
+        ["The largest of five commands", *map(at_most, peaks, goals)],
         ["Goal: 24 MiB and 25 x the state", *map(number, goals)],
         ["Our renewal command", *renewal("ours")],
         ["LoopX's renewal command, with its daemon", *renewal("loopx")],

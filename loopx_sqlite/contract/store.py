@@ -11,6 +11,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Fault, InvalidInput, InvalidJson
 from loopx_sqlite.contract.projection import Projection
 
+FULL = "store_capacity_exhausted"
 MAX_COMMIT_BYTES = 16 * 1024 * 1024
 # SQLite looks up the spelling of each, in quadratic time: 0.1 s at this many.
 MAX_TOP_LEVEL_FLOATS = 4000
@@ -215,7 +216,7 @@ def invalid_commit(reason: str) -> InvalidInput:
 
 def commit_too_large() -> InvalidInput:
     return InvalidInput(
-        "store_capacity_exhausted",
+        FULL,
         f"the commit is over the limit of {MAX_COMMIT_BYTES >> 20} MiB. Nothing was written. "
         "Make the projection smaller, or split the work between Goals.",
     )

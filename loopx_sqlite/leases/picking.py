@@ -16,6 +16,8 @@ from loopx_sqlite.leases.todo import Todo
 if TYPE_CHECKING:
     from loopx_sqlite.leases.workspace import Workspace
 
+NO_TODO_READY = "no_todo_ready"
+
 
 class LapsesFirst(Refused):
     """Leases have run out, and which Todo is next depends on their being recorded."""
@@ -62,9 +64,10 @@ class NextAcquisition(Operation):
             return self._taking(facts, todo, survey.workspace_for(todo))
         _, held, waiting, blocked, *_ = survey.backlog()
         raise Refused(
-            "no_todo_ready",
+            NO_TODO_READY,
             f"no Todo is ready for {self._owner}: {held} held, {waiting} waiting and {blocked} "
-            "blocked. Nothing was written. See them:" + command("todo list", goal_id=self._goal_id),
+            "blocked. No lease was granted. See them:"
+            + command("todo list", goal_id=self._goal_id),
             held=held,
             waiting=waiting,
             blocked=blocked,

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
-from loopx_sqlite.contract.store import MAX_COMMIT_BYTES
+from loopx_sqlite.contract.store import FULL, MAX_COMMIT_BYTES
 
-FULL = "store_capacity_exhausted"
 FREE_TEXT_BYTES = 1024
 """Evidence up to this size is part of what is set aside for a lease."""
 

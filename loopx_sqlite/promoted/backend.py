@@ -17,7 +17,7 @@ from loopx_sqlite.contract.errors import (
     StoreDamaged,
     StoreUnavailable,
 )
-from loopx_sqlite.contract.store import Commit, Conflict, Head, Store
+from loopx_sqlite.contract.store import FULL, Commit, Conflict, Head, Store
 from loopx_sqlite.goals import fence, gitignore, selector
 from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.registry import Registry
@@ -175,7 +175,7 @@ class PromotedGoal:
                 receipts=[operation.receipt(self._goal_id, decision.result)],
             )
         except InvalidInput as error:
-            raise room.full(self._goal_id) if error.code == room.FULL else error from None
+            raise room.full(self._goal_id) if error.code == FULL else error from None
 
     def _still_held(self, operation: Operation, outcome: Outcome) -> Outcome:
         """An acquire that succeeds always means "held now", so a resend gets the current lease."""

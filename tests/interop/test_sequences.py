@@ -54,16 +54,34 @@ def moment_of(response):
     return time.time()
 
 
-def meets_a_lease_that_loopx_ignores(site, step):
+def clearing_the_way(site, step):
     """LoopX lets an acquire past a live lease whose holder is no longer eligible, and leaves an
-    expired one as it is when its scopes are granted again. We do neither."""
+    expired one as it is when its scopes are granted again. We do neither, so those are released."""
     rows = site.ours("task-lease list").json["leases"] if step.action == "acquire" else []
     has_scopes = any(argument.startswith("--write-scope") for argument in step.arguments)
-    return any(
-        row["state"].startswith(("owner_", "todo_not_"))
-        or (row["state"] == "expired" and has_scopes and row["lease"]["write_scopes"])
-        for row in rows
-    )
+    for row in rows:
+        lease, state = row["lease"], row["state"]
+        if state.startswith(("owner_", "todo_not_")) or (
+            state == "expired" and has_scopes and lease["write_scopes"]
+        ):
+            yield (
+                "task-lease release",
+                f"--todo-id={lease['todo_id']}",
+                f"--owner={lease['owner']}",
+                f"--idempotency-key={lease['idempotency_key']}",
+                f"--expected-version={lease['version']}",
+            )
+
+
+def generated_commands(steps, theirs, ours):
+    for number in range(STEPS):
+        step = steps.next(ours.head().projection)
+        if isinstance(step, Edit):
+            for site in (theirs, ours):
+                site.mutate(f"edit-{number}", step.mutation)
+        else:
+            yield from clearing_the_way(ours, step)
+            yield (f"task-lease {step.action}", *step.arguments)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -74,15 +92,7 @@ def test_generated_commands_get_the_same_answers_from_both(new_site, warm_loopx,
     steps = Steps(Random(f"{provider}-{seed}"), todos)
     outcomes = set()
 
-    for number in range(STEPS):
-        step = steps.next(ours.head().projection)
-        if isinstance(step, Edit):
-            for site in (theirs, ours):
-                site.mutate(f"edit-{number}", step.mutation)
-            continue
-        command = (f"task-lease {step.action}", *step.arguments)
-        if meets_a_lease_that_loopx_ignores(ours, step):
-            continue
+    for command in generated_commands(steps, theirs, ours):
         expected = warm_loopx.run(*theirs.arguments(*command))
         with patch("time.time", return_value=moment_of(expected.json)):
             actual = ours.ours(*command)

@@ -108,7 +108,6 @@ class PostgresServer:
             "port": self.port,
             "listen_addresses": "127.0.0.1",
             "unix_socket_directories": self._directory,
-            "shared_buffers": "32MB",
         }
         options = [f"--{name}={value}" for name, value in settings.items()]
         with open(os.path.join(self._directory, "log"), "ab") as log:

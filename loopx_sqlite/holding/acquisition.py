@@ -14,9 +14,8 @@ from loopx_sqlite.holding.retrying import poll
 from loopx_sqlite.holding.tenure import Tenure
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.backlog import Backlog
+from loopx_sqlite.leases.picking import NO_TODO_READY
 from loopx_sqlite.results import LeaseResult
-
-NO_TODO_READY = "no_todo_ready"
 
 
 class Acquisition(ABC):

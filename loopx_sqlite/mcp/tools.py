@@ -7,8 +7,8 @@ from pydantic import Field
 
 from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.goal import Goal
-from loopx_sqlite.holding.acquisition import NO_TODO_READY
 from loopx_sqlite.holding.hold import Hold
+from loopx_sqlite.leases.picking import NO_TODO_READY
 from loopx_sqlite.mcp.session import Session
 
 _MAX_ROWS = 50

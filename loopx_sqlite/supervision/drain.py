@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Error, Refused
-from loopx_sqlite.holding.acquisition import NO_TODO_READY
 from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.tenure import GIVEN_BACK, LeaseLost
 from loopx_sqlite.leases.backlog import Backlog
+from loopx_sqlite.leases.picking import NO_TODO_READY
 from loopx_sqlite.supervision.outcome import Outcome
 from loopx_sqlite.supervision.supervisor import Supervisor
 

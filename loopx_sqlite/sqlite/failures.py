@@ -27,6 +27,8 @@ _DAMAGE_BY_ERROR: dict[type[Exception], str] = {
 def translate(error: Exception, path: str, *, write: bool = False) -> Error:
     """For an error that came before any COMMIT, so that nothing was written."""
     code = "provider_transaction_failed" if write else "provider_read_unavailable"
+    if is_cut_short(error):
+        return StoreDamaged(path, [Fault(None, "file_corrupt", "database: it was cut short")])
     if name := _DAMAGE_BY_ERROR.get(type(error)):
         return StoreDamaged(path, [Fault(None, name, f"database: {str(error)[:200]}")])
     if isinstance(error, apsw.BusyError | apsw.LockedError):
@@ -59,6 +61,11 @@ def translate(error: Exception, path: str, *, write: bool = False) -> Error:
         f"cannot {'write' if write else 'read'} {path}: {error}. Nothing was written. "
         "Check the permissions and free space of the file and its directory, then try again.",
     )
+
+
+def is_cut_short(error: BaseException) -> bool:
+    """SQLite reports a large value whose last page is cut short as an I/O error."""
+    return getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_SHORT_READ
 
 
 def no_wal(path: str, reason: str, code: str = "provider_transaction_failed") -> StoreUnavailable:

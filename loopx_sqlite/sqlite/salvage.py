@@ -30,7 +30,7 @@ from loopx_sqlite.sqlite import on_disk
 from loopx_sqlite.sqlite.audit import first_page
 from loopx_sqlite.sqlite.backup import reading_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure
-from loopx_sqlite.sqlite.failures import translate
+from loopx_sqlite.sqlite.failures import is_cut_short, translate
 
 _SMALLEST_ROW_BYTES = 3 * 64  # Its digests.
 _NO_EDIT = canonical.encode(deltas.wrap([]))  # A checkpoint's commit needs no delta of its own.
@@ -147,7 +147,11 @@ class _DamagedFile:
 
     def _read(self, query: str, **parameters: int) -> Any:
         with suppress(*_DAMAGE):
-            return self._file.first(query, **parameters)
+            try:
+                return self._file.first(query, **parameters)
+            except apsw.IOError as error:
+                if not is_cut_short(error):
+                    raise
         return None
 
 

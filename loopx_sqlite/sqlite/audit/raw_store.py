@@ -12,6 +12,7 @@ from loopx_sqlite.contract.errors import StoreDamaged
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.sqlite.backup import open_damaged
 from loopx_sqlite.sqlite.connection import Database, Transaction, configure, connect
+from loopx_sqlite.sqlite.failures import is_cut_short
 
 READ_ERRORS = (
     apsw.CorruptError,
@@ -29,7 +30,7 @@ class Unreadable(NamedTuple):
 
     @classmethod
     def of(cls, error: Exception) -> "Unreadable":
-        if isinstance(error, apsw.IOError):
+        if isinstance(error, apsw.IOError) and not is_cut_short(error):
             return cls("read_failed")
         return cls("schema_mismatch" if isinstance(error, apsw.SQLError) else "file_corrupt")
 

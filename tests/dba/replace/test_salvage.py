@@ -80,6 +80,19 @@ def test_a_store_cut_in_half_gives_every_commit_that_is_left(project):
     assert works(project)
 
 
+def test_a_store_cut_inside_a_large_value_is_damaged_and_its_disk_is_not_blamed(project):
+    project.goal.import_todos({"todo_id": f"todo_n{n:03}", "text": "x" * 400} for n in range(40))
+    before, path = grow(project, 6), project.store_path
+    testing.truncate(path, os.path.getsize(path) - PAGE_BYTES - 100)
+
+    assert project.goal.health().status == "damaged"
+    assert "read_failed" not in [fault.name for fault in project.goal.verify()]
+    assert refused(project.call("db restore", "--from", "empty")) == "store_not_lost"
+    done = restored_as_planned(project, "current")
+
+    assert len(cursors_kept(project, before)) == done["commits_kept"] >= 3
+
+
 def test_a_document_cut_in_half_gives_every_commit_that_is_left(project_on):
     project = project_on("file")
     before, path = grow(project, 20), Path(project.store_path)

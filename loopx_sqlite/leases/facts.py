@@ -88,7 +88,8 @@ class Facts:
         if todo is None:
             return Obstacle("todo_not_found", "the Goal has no such Todo, or it is archived")
         if not todo.is_open:
-            return Obstacle("todo_not_open", f"the Todo is {todo.status}", todo_status=todo.status)
+            reason = f"the Todo is {'cancelled' if todo.is_cancelled else todo.status}"
+            return Obstacle("todo_not_open", reason, todo_status=todo.status)
         if agent not in self.agents:
             reason = f"{agent} is not one of the Goal's agents"
             return Obstacle("owner_not_registered", reason, registered_agents=list(self.agents))

@@ -76,6 +76,7 @@ def test_non_ascii_files_and_paths_work_in_an_ascii_locale(tmp_path):
         assert run("todo list")["todos"] == expected
         held = run("task-lease acquire --todo-id todo_work --owner agent-a --idempotency-key k")
         assert held["lease_path"] == str(project.leases / "todo_work.json")
+        expected = run("todo list")["todos"]
         assert run("goal promote --execute")["markdown"] == str(project.markdown)
         assert project.call("todo list").json["todos"] == expected
         assert project.goal.inspect("todo_work").active

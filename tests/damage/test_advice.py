@@ -17,7 +17,7 @@ from tests.support.cli import call
 
 BACKUP_ENDS = 50
 WHOLE, WITH_LOSS, RESTORED = "mended whole", "mended with loss", "restored"
-HARMLESS, ANOTHER_FORMAT = "nothing to mend", "taken for another format"
+HARMLESS = "nothing to mend"
 
 
 @pytest.fixture(params=["no backup", "older backup"])
@@ -57,9 +57,7 @@ def outcome(specimen, backup):
     # The restore's way of proving, which shares no code with the repair's but the SQL.
     provable = {entry.cursor for entry, _ in salvage.provable_commits(specimen.path)}
     plan = follow_advice(specimen, backup)
-    if not plan["ok"]:
-        assert "is not a version 2 store" in plan["error"], plan
-        return ANOTHER_FORMAT
+    assert plan["ok"], plan
 
     goal = specimen.open()
     assert goal.verify() == []
@@ -76,9 +74,8 @@ def outcome(specimen, backup):
     for cursor in gone:
         check_lost(specimen, goal, cursor, plan["loss"]["operation_ids"].get(str(cursor)))
     if replayable := kept & specimen.renewals.keys():
-        resend, original = specimen.calls(min(replayable, key=lambda c: c <= max(gone or [0])))[
-            "resend"
-        ]
+        after_the_loss = [cursor for cursor in replayable if cursor > max(gone, default=0)]
+        resend, original = specimen.calls(min(after_the_loss or replayable))["resend"]
         assert resend(goal) == original
     assert specimen.renew(goal).lease.as_json() == specimen.next_lease
     return WITH_LOSS if gone else WHOLE if plan["faults"] else HARMLESS

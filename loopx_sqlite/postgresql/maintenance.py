@@ -26,7 +26,7 @@ class PostgresMaintenance(SharedMaintenance[PostgresStore]):
             begin, end = max(start, first), min(start + WINDOW - 1, last, newest[0])
             while end >= begin:
                 try:
-                    chain = store._read_chain(row, start, end)
+                    chain = store.read_chain(row, start, end)
                 except StoreDamaged as damage:
                     end = min(damage.faults[0].cursor or end, end) - 1
                     continue

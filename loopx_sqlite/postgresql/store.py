@@ -179,7 +179,7 @@ class PostgresStore:
         while first <= store.head_cursor:
             last = min(first + WINDOW - 1, store.head_cursor)
             try:
-                links = self._read_chain(store, first, last).links
+                links = self.read_chain(store, first, last).links
             except StoreDamaged as damage:
                 sealed = []
                 yield from damage.faults
@@ -204,7 +204,7 @@ class PostgresStore:
         while store and (found := self._cursors(store, cursor, 1)):
             cursor = found[0]
             with suppress(StoreDamaged):
-                return cursor, self._read_chain(store, checkpoint_of(cursor), cursor).newest
+                return cursor, self.read_chain(store, checkpoint_of(cursor), cursor).newest
         return None
 
     def now(self) -> float:
@@ -296,9 +296,10 @@ class PostgresStore:
     def _covering(self, live: _Live, first: int, last: int) -> Chain:
         if first >= checkpoint_of(live.store.head_cursor):
             return live.chain
-        return self._read_chain(live.store, checkpoint_of(first), last)
+        return self.read_chain(live.store, checkpoint_of(first), last)
 
-    def _read_chain(self, store: StoreRow, first: int, last: int) -> Chain:
+    def read_chain(self, store: StoreRow, first: int, last: int) -> Chain:
+        """The commits from the checkpoint `first` to `last`, proved without the head."""
         found = self._server.read("read_commits", store_id=store.store_id, first=first, last=last)
         return rows.prove(self._chain(store), found, first, last)
 

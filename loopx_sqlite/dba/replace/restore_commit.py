@@ -20,6 +20,9 @@ from loopx_sqlite.leases.state import State
 _NOBODY = "restore"
 _COMFORTABLE_BYTES = MAX_COMMIT_BYTES * 3 // 4
 _WORKING_BYTES = 256 << 10  # Enough for a hundred leases.
+# LoopX refuses a record without an owner and a key.
+_BRIEF_FIELDS = ("todo_id", "status", "owner", "idempotency_key", "version", "lease_epoch")
+_SHORT_KEY = "restore:none"
 
 
 def active_todos(*states: State) -> list[str]:
@@ -60,21 +63,29 @@ def closing_commit(state: State, after: Projection, key: str, origin: JsonObject
 
 
 def _that_fit(state: State, records: dict[str, JsonObject], leased: set[str]) -> list[JsonObject]:
-    """We go by the floor, so a record only tells LoopX of it. Room for work comes before that."""
-    sizes = {todo_id: len(canonical.encode(record)) + 1 for todo_id, record in records.items()}
+    """We go by the floor, and a record tells LoopX of it. In a large state they say little else."""
     old_bytes = len(state.projection.member_text("leases"))
     rest = len(state.projection.text) - old_bytes
-    if rest + sum(sizes.values()) <= _COMFORTABLE_BYTES:
+    if rest + sum(map(_bytes, records.values())) <= _COMFORTABLE_BYTES:
         return list(records.values())
     spare = min(
         max(_COMFORTABLE_BYTES - rest, old_bytes + _WORKING_BYTES),
         MAX_COMMIT_BYTES - room.needed(rest + _WORKING_BYTES, {}),
     )
     fitting = []
-    for todo_id in sorted(leased & records.keys(), key=lambda key: (state.todos[key]["done"], key)):
-        if (spare := spare - sizes[todo_id]) >= 0:
-            fitting.append(records[todo_id])
+    for todo_id in sorted(records, key=lambda key: (key not in leased, state.todos[key]["done"])):
+        brief = {name: records[todo_id][name] for name in _BRIEF_FIELDS}
+        if revocation := records[todo_id].get("revocation"):
+            brief["revocation"] = revocation  # It names the key that is spent.
+        if todo_id not in state.leases:
+            brief["idempotency_key"] = _SHORT_KEY
+        if (spare := spare - _bytes(brief)) >= 0:
+            fitting.append(brief)
     return fitting
+
+
+def _bytes(record: JsonObject) -> int:
+    return len(canonical.encode(record)) + 1
 
 
 def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> JsonObject:

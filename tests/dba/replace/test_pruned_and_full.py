@@ -8,6 +8,7 @@ import pytest
 from loopx_sqlite import testing
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.store import MAX_COMMIT_BYTES, Commit
+from loopx_sqlite.dba.replace import restore_commit
 from loopx_sqlite.leases import read_model
 from tests.dba.replace.support import PROVIDERS, back_up, move, ok, restore
 from tests.dba.replace.test_restore import works
@@ -108,6 +109,29 @@ def test_a_lease_that_a_restore_ends_has_not_failed_and_keeps_nobody_out(project
     assert project.goal.inspect("todo_other").status == "active"
 
 
+def test_every_command_reads_the_brief_lease_records_of_a_large_state(project, monkeypatch):
+    monkeypatch.setattr(restore_commit, "_COMFORTABLE_BYTES", 0)
+    project.acquire()
+    restore(project, back_up(project))
+
+    assert len(canonical.encode(project.goal.inspect("todo_other").lease.record)) < 140
+    for words in [
+        "task-lease list",
+        "task-lease history",
+        "task-lease inspect --todo-id todo_other",
+        "todo list",
+        "todo show --todo-id todo_other",
+        "goal health",
+        "db log",
+        f"db report --to {project.directory}/report.html",
+    ]:
+        ok(project.call(words))
+    with refusal("idempotency_key_reuse"):
+        project.acquire()
+    restore(project, "current")
+    assert finish(project, "todo_other").status == "applied"
+
+
 def fill_state(project, todos, *, leased=False, to_the_limit=False):
     """One commit, as another tool might make it, with more Todos like todo_work."""
     store = project.goal.authority.store()
@@ -132,7 +156,7 @@ def test_a_goal_of_27000_todos_is_restored_and_works(project_on, provider):
     project.acquire()
     fill_state(project, 27_000)
     done = restore(project, back_up(project))
-    assert (done["todo_count"], done["todos_without_lease_record"]) == (27_002, 27_001)
+    assert (done["todo_count"], done["todos_without_lease_record"]) == (27_002, 0)
     assert works(project)
     assert project.acquire("todo_n000001").lease.lease_epoch > 10**12
     add_and_finish(project, "todo_new")

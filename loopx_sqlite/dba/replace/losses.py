@@ -25,20 +25,20 @@ class Replaced:
     """The store that a restore replaces, and how far the Goal's history is known to have got."""
 
     def __init__(self, layout: Layout, place: Place, remains: Remains | None) -> None:
-        self.witnessed = witnessed = _witnessed(layout, place)  # First, so that it is not ahead.
+        self.witnessed = seen = witnessed(layout, place)  # First, so that it is not ahead.
         self.remains, self.identity = remains, place.identity
         self.newest: StateAt | None = remains.newest() if remains else None
         self.state = remains.valid(self.newest[1]) if remains and self.newest else None
         self.readable = self.newest[0] if self.newest else 0
-        self.acknowledged = max(self.readable, witnessed[0] if witnessed else 0)
+        self.acknowledged = max(self.readable, seen[0] if seen else 0)
         head_proves = self.is_rolled_back = False
         with suppress(StoreDamaged, StoreUnsupported):
             if remains and (head := remains.store.head()):
-                head_proves, expected = True, Expectation(witnessed=witnessed)
+                head_proves, expected = True, Expectation(witnessed=seen)
                 self.is_rolled_back = bool(expected.unmet(remains.store, head.cursor))
         has_forked = self.is_rolled_back and self.acknowledged == self.readable
         # Other hosts write to a shared store too, and each keeps its own witness.
-        witness_knows = bool(witnessed) and not (place.is_shared or has_forked)
+        witness_knows = bool(seen) and not (place.is_shared or has_forked)
         self.end_is_known = witness_knows or (head_proves and not self.is_rolled_back)
         """Whether no commit was acknowledged that `acknowledged` does not count."""
 
@@ -62,7 +62,7 @@ def count(taken: Taken, replaced: Replaced) -> JsonObject:
     }
 
 
-def _witnessed(layout: Layout, place: Place) -> tuple[int, str] | None:
+def witnessed(layout: Layout, place: Place) -> tuple[int, str] | None:
     paths = [layout.witness(place.identity)] if place.identity else witness.all_of(layout)
     return max(filter(None, map(witness.read, paths)), default=None)
 

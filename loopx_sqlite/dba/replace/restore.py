@@ -20,6 +20,7 @@ from loopx_sqlite.contract.errors import (
 from loopx_sqlite.contract.maintenance import LAST_CURSOR, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Progress, Store
+from loopx_sqlite.contract.verdict import Expectation
 from loopx_sqlite.dba.replace import (
     history_copy,
     locating,
@@ -316,12 +317,18 @@ class _Restore:
     def _needs_repair(self) -> bool:
         if not (self._current and self._can_be_repaired()):
             return False
-        if self._source is self._current and (self._fault or self._is_whole_copy):
-            return bool(self._fault)  # It has just been read from end to end.
+        if self._source is self._current and self._is_whole_copy:
+            return False  # It has just been read from end to end.
+        layout, identity = self._layout, self._place.identity
+        expected = Expectation(
+            layout.goal_id, identity, losses.witnessed(layout, self._place), True
+        )
         try:
-            return any(self._current.store.audit())
+            verdict = self._current.maintenance.verify(self._current.store, expected, None)
         except (StoreDamaged, StoreUnsupported):
-            return True
+            return False
+        remedies = {remedy for _, remedy in verdict.faults}
+        return bool(remedies) and "restore" not in remedies
 
     def _described(self) -> str:
         return "the Goal's store" if self._source is self._current else self._request.source

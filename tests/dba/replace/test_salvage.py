@@ -169,6 +169,17 @@ def lose_the_wal(project):
     Path(path).write_bytes(checkpointed)
 
 
+def test_the_plan_sends_nobody_back_to_a_repair_that_cannot_help(project):
+    backup, path = back_up(project), project.store_path
+    project.goal.import_todos({"todo_id": f"todo_n{n:03}", "text": "x" * 400} for n in range(40))
+    grow(project, 6)
+    testing.truncate(path, os.path.getsize(path) // 2 // PAGE_BYTES * PAGE_BYTES)
+
+    assert "No repair can mend" in project.call("db verify").stdout
+    assert not plan(project, "current")["repair_may_lose_less"]
+    assert not plan(project, backup)["repair_may_lose_less"]
+
+
 def test_the_plan_counts_the_commits_of_a_deleted_wal(project):
     lose_the_wal(project)
     message = message_of(project)

@@ -245,3 +245,16 @@ def test_a_gap_is_given_as_its_range(tmp_path, last):
     assert (fault["cursor"], fault["last_cursor"]) == ("1", str(last))
     assert f"{last} commits are missing" in text
     assert f"1 to {last}  commit_missing" in text
+
+
+def test_a_failing_disk_is_never_a_reason_to_start_from_nothing(project):
+    with testing.FaultyDisk() as counted:
+        project.call("db verify")
+    answers = []
+    for nth in range(1, counted.counts["read"] + 1):
+        for persist in (False, True):
+            with testing.FaultyDisk("read", nth, persist=persist):
+                answers.append(project.call("db verify", output="markdown").stdout)
+
+    assert any("Check the disk and verify again" in answer for answer in answers)
+    assert not any("--from empty" in answer for answer in answers)

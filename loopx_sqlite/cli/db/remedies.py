@@ -1,6 +1,5 @@
 """What `db verify` and `db repair` advise: the step that loses least, and what the others lose."""
 
-from contextlib import suppress
 from typing import Any
 
 from loopx_sqlite.cli.base import printable, with_global_options
@@ -16,7 +15,7 @@ _RUNS_SHOWN = 10
 
 def after_verify(target: Target, verdict: Verdict) -> list[str]:
     remedies = {remedy for _, remedy in verdict.faults}
-    if any(fault.name == "read_failed" for fault, _ in verdict.faults):
+    if _has_failed_read(verdict):
         first = "The disk failed a read, so the data may be sound. Check the disk and verify again."
         return [first, *_restore(target, verdict, "If it goes on failing, use another disk.")]
     if "restore" in remedies:
@@ -126,6 +125,12 @@ def _restore(
         return _one_line(command("db restore", goal_id=goal_id, **{"from": source}))
 
     advice.append(f"{reason} A restore ends every lease, and its plan says what else it loses.")
+    if provable is None or (not provable and _has_failed_read(verdict)):
+        return [
+            *advice,
+            f"What the store still proves is unknown. This plan says:{restore('current')}",
+            f"Compare it with a backup's:{restore(backup or 'BACKUP')}",
+        ]
     if not provable:
         return [
             *advice,
@@ -134,7 +139,9 @@ def _restore(
         ]
     known = max(verdict.last, verdict.witnessed or 0)
     cost = "Whether any came after it is unknown"
-    if known > provable:
+    if known == provable and verdict.witnessed:
+        cost = "No later commit was witnessed"
+    elif known > provable:
         cost = f"That loses at least {_commits(known - provable)}, whose changes are unknown"
     own = f"The store still proves its state at commit {provable:,}. {cost}:{restore('current')}"
     newer = f"A backup that ends after that commit loses less:{restore(backup or 'BACKUP')}"
@@ -145,12 +152,18 @@ def _restore(
     return [*advice, own]
 
 
-def _provable_cursor(target: Target) -> int:
-    with suppress(Error):
+def _has_failed_read(verdict: Verdict) -> bool:
+    return any(fault.name == "read_failed" for fault, _ in verdict.faults)
+
+
+def _provable_cursor(target: Target) -> int | None:
+    """0 if no state can be proved; None if the store could not be asked."""
+    try:
         goal_id = target.goal.goal_id if target.goal else target.store.goal_id
-        if found := target.maintenance.salvage(target.store, goal_id or ""):
-            return found[0]
-    return 0
+        found = target.maintenance.salvage(target.store, goal_id or "")
+    except Error:
+        return None
+    return found[0] if found else 0
 
 
 def _some(part: int, whole: int) -> str:

@@ -175,7 +175,7 @@ def test_the_plan_sends_nobody_back_to_a_repair_that_cannot_help(project):
     grow(project, 6)
     testing.truncate(path, os.path.getsize(path) // 2 // PAGE_BYTES * PAGE_BYTES)
 
-    assert "No repair can mend" in project.call("db verify").stdout
+    assert project.call("db repair --accept-loss --execute").status == 1
     assert not plan(project, "current")["repair_may_lose_less"]
     assert not plan(project, backup)["repair_may_lose_less"]
 

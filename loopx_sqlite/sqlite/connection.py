@@ -22,9 +22,7 @@ from loopx_sqlite.contract.errors import (
 )
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.sqlite import in_use, on_disk
-from loopx_sqlite.sqlite.failures import BUSY_SECONDS as BUSY_SECONDS
-from loopx_sqlite.sqlite.failures import no_wal, obstacle
-from loopx_sqlite.sqlite.failures import translate as translate
+from loopx_sqlite.sqlite.failures import BUSY_SECONDS, no_wal, obstacle, translate
 from loopx_sqlite.sqlite.hashing import sha256
 from loopx_sqlite.sqlite.sharing import share_side_files
 

@@ -9,7 +9,8 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import Fault, StoreDamaged
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import new_identity
-from loopx_sqlite.sqlite.connection import enable_wal, translate
+from loopx_sqlite.sqlite.connection import enable_wal
+from loopx_sqlite.sqlite.failures import translate
 from loopx_sqlite.sqlite.paths import SIDE_FILES
 
 

@@ -10,7 +10,8 @@ import apsw.ext
 
 from loopx_sqlite.contract.errors import Error, InvalidInput
 from loopx_sqlite.contract.queries import SQLITE
-from loopx_sqlite.sqlite.connection import configure, connect, translate
+from loopx_sqlite.sqlite.connection import configure, connect
+from loopx_sqlite.sqlite.failures import translate
 from loopx_sqlite.sqlite.hashing import Part, sha256
 
 Row = tuple[Any, ...]

@@ -8,7 +8,7 @@ from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.maintenance import StateAt
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.contract.verdict import Expectation
-from loopx_sqlite.dba.replace.remains import Remains, prunes_of
+from loopx_sqlite.dba.replace.provable_history import ProvableHistory, prunes_of
 from loopx_sqlite.dba.replace.restore_source import Taken
 from loopx_sqlite.goals import witness
 from loopx_sqlite.goals.layout import Layout
@@ -24,18 +24,18 @@ UNKNOWN = "unknown"
 class Replaced:
     """The store that a restore replaces, and how far the Goal's history is known to have got."""
 
-    def __init__(self, layout: Layout, place: Place, remains: Remains | None) -> None:
+    def __init__(self, layout: Layout, place: Place, history: ProvableHistory | None) -> None:
         self.witnessed = seen = witnessed(layout, place)  # First, so that it is not ahead.
-        self.remains, self.identity = remains, place.identity
-        self.newest: StateAt | None = remains.newest() if remains else None
-        self.state = remains.valid(self.newest[1]) if remains and self.newest else None
+        self.history, self.identity = history, place.identity
+        self.newest: StateAt | None = history.newest() if history else None
+        self.state = history.valid(self.newest[1]) if history and self.newest else None
         self.readable = self.newest[0] if self.newest else 0
         self.acknowledged = max(self.readable, seen[0] if seen else 0)
         head_proves = self.is_rolled_back = False
         with suppress(StoreDamaged, StoreUnsupported):
-            if remains and (head := remains.store.head()):
+            if history and (head := history.store.head()):
                 head_proves, expected = True, Expectation(witnessed=seen)
-                self.is_rolled_back = bool(expected.unmet(remains.store, head.cursor))
+                self.is_rolled_back = bool(expected.unmet(history.store, head.cursor))
         has_forked = self.is_rolled_back and self.acknowledged == self.readable
         # Other hosts write to a shared store too, and each keeps its own witness.
         witness_knows = bool(seen) and not (place.is_shared or has_forked)
@@ -69,7 +69,7 @@ def witnessed(layout: Layout, place: Place) -> tuple[int, str] | None:
 
 def _last_shared_cursor(taken: Taken, replaced: Replaced) -> int | None:
     """Where the source's history and the Goal's part, if that can be told. Restores fork them."""
-    source, current = taken.source, replaced.remains
+    source, current = taken.source, replaced.history
     if source is None or source is current:
         return taken.cursor
 
@@ -98,11 +98,11 @@ def _is_copy_of(source: Store, replaced: Replaced, last: int) -> bool:
 def _todos_lost(taken: Taken, replaced: Replaced, shared: int) -> tuple[list[str], bool]:
     """The Todos that the Goal had and will lack, pruned or not; and whether that is all of them."""
     is_known = replaced.acknowledged <= max(replaced.readable, shared)
-    if replaced.state is None or replaced.remains is None:
+    if replaced.state is None or replaced.history is None:
         return [], replaced.acknowledged <= shared
     had, kept = set(replaced.state.todos), set(taken.state.todos)
     if _prune_count(replaced.state):
-        prunes = replaced.remains.prunes(shared + 1, replaced.readable)
+        prunes = replaced.history.prunes(shared + 1, replaced.readable)
         had.update(*prunes.values())
         later = range(_prune_count(taken.state) + 1, _prune_count(replaced.state) + 1)
         is_known = is_known and prunes.keys() >= set(later)

@@ -31,7 +31,7 @@ from loopx_sqlite.dba.replace import (
 )
 from loopx_sqlite.dba.replace.history_copy import HistoryCopy
 from loopx_sqlite.dba.replace.losses import Replaced
-from loopx_sqlite.dba.replace.remains import Remains
+from loopx_sqlite.dba.replace.provable_history import ProvableHistory
 from loopx_sqlite.dba.replace.replacement import Replacement
 from loopx_sqlite.dba.replace.restore_source import Taken
 from loopx_sqlite.dba.target import file_target
@@ -113,8 +113,8 @@ class _Restore:
         self._fault: str | None = None
         self._place = place = locating.locate(goal.registry(), layout, tenant_id)
         store = locating.open_store(layout, place)
-        self._current = Remains(store, layout.goal_id) if store else None
-        self._source: Remains | None = None
+        self._current = ProvableHistory(store, layout.goal_id) if store else None
+        self._source: ProvableHistory | None = None
         try:
             self._new_fence = self._fence_to_raise()
             self._source = self._open_source()
@@ -123,8 +123,8 @@ class _Restore:
             raise
 
     def close(self) -> None:
-        for remains in filter(None, (self._current, self._source)):
-            remains.store.close()
+        for history in filter(None, (self._current, self._source)):
+            history.store.close()
 
     def plan(self) -> JsonObject:
         try:
@@ -155,7 +155,7 @@ class _Restore:
         request = self._request
         return not (request.head_only or request.salvage or request.cursor)
 
-    def _open_source(self) -> Remains | None:
+    def _open_source(self) -> ProvableHistory | None:
         name, current = self._request.source, self._current
         if name == EMPTY:
             if advice := self._go_on_from(current, CURRENT):
@@ -167,7 +167,7 @@ class _Restore:
             return None
         own = self._layout.store_path(self._place.provider) if current else None
         if name != CURRENT and not (own and os.path.realpath(name) == os.path.realpath(own)):
-            return Remains(file_target(name).store, self._layout.goal_id)
+            return ProvableHistory(file_target(name).store, self._layout.goal_id)
         if current is None:
             raise self._nothing_to_restore("the Goal's store is missing or empty")
         return current
@@ -253,7 +253,7 @@ class _Restore:
             taken.drop_history()
         return taken
 
-    def _state_at(self, source: Remains, cursor: int) -> StateAt:
+    def _state_at(self, source: ProvableHistory, cursor: int) -> StateAt:
         if proved := source.commit_at(cursor):
             return cursor, proved[1]
         newest = source.newest()
@@ -333,11 +333,13 @@ class _Restore:
     def _described(self) -> str:
         return "the Goal's store" if self._source is self._current else self._request.source
 
-    def _go_on_from(self, remains: Remains | None, name: str, last: int = LAST_CURSOR) -> str:
-        """Advice to take the newest valid state that `remains` proves, if it has one."""
-        if remains is None or not (cursor := remains.last_valid_cursor(last)):
+    def _go_on_from(
+        self, history: ProvableHistory | None, name: str, last: int = LAST_CURSOR
+    ) -> str:
+        """Advice to take the newest valid state that `history` proves, if it has one."""
+        if history is None or not (cursor := history.last_valid_cursor(last)):
             return ""
-        newest = remains.newest()
+        newest = history.newest()
         is_newest = newest is not None and newest[0] == cursor
         request = self._request._replace(source=name, cursor=None if is_newest else cursor)
         return f"To go on from cursor {cursor}, ending every lease:{request.command()}"

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from loopx_sqlite.contract import lost
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit
-from loopx_sqlite.dba.replace.remains import Remains
+from loopx_sqlite.dba.replace.provable_history import ProvableHistory
 from loopx_sqlite.leases.state import State
 
 
 class Taken:
     """`state` is the source's at `cursor`. Without a `source` it is a new Goal's, at 0."""
 
-    def __init__(self, source: Remains | None, cursor: int, state: State) -> None:
+    def __init__(self, source: ProvableHistory | None, cursor: int, state: State) -> None:
         self.source, self.cursor, self.state = source, cursor, state
         self.gaps: list[range] = []
         """The cursors, up to `cursor`, whose commits are left behind."""

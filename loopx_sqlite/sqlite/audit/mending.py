@@ -27,7 +27,8 @@ from loopx_sqlite.sqlite.audit.findings import REBUILD_INDEX, Mend
 from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, StateRow
 from loopx_sqlite.sqlite.audit.survey import survey
 from loopx_sqlite.sqlite.backup import copy_store, discard_database, open_damaged
-from loopx_sqlite.sqlite.connection import Transaction, configure, translate
+from loopx_sqlite.sqlite.connection import Transaction, configure
+from loopx_sqlite.sqlite.failures import translate
 from loopx_sqlite.sqlite.store import SqliteStore
 
 Judge = Callable[[str], list[Fault]]

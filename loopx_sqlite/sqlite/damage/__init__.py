@@ -9,11 +9,11 @@ import apsw
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.sqlite.backup import copy_store
-from loopx_sqlite.sqlite.connection import translate
 from loopx_sqlite.sqlite.damage import raw, rows
 from loopx_sqlite.sqlite.damage.catalogue import damages as damages
 from loopx_sqlite.sqlite.damage.raw import overwrite as overwrite
 from loopx_sqlite.sqlite.damage.raw import shorten as shorten
+from loopx_sqlite.sqlite.failures import translate
 
 
 def copy(source: str, destination: str) -> None:

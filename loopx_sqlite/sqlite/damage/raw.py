@@ -8,7 +8,7 @@ import apsw
 from loopx_sqlite.contract.damage import Path, cannot_damage, require_file
 from loopx_sqlite.contract.errors import Busy
 from loopx_sqlite.sqlite import file_bytes
-from loopx_sqlite.sqlite.connection import BUSY_SECONDS
+from loopx_sqlite.sqlite.failures import BUSY_SECONDS
 
 
 def read(path: Path, offset: int = 0, length: int | None = None) -> bytes:

@@ -14,7 +14,7 @@ from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.leases.state import State
 
 
-class Remains:
+class ProvableHistory:
     def __init__(self, store: Store, goal_id: str) -> None:
         self.store, self._goal_id = store, goal_id
         self.maintenance = providers.maintenance(store.provider)

@@ -7,6 +7,7 @@ import pytest
 from loopx_sqlite import testing
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.dba.query import catalog, readonly
+from tests.support.cli import call
 
 PROOFS = [n for n in SQLITE.names() if n.startswith(("check_", "verify_", "find_operation"))]
 WINDOW_PROOFS = ["check_window", "verify_window"]
@@ -80,3 +81,35 @@ def test_bounds_that_make_no_sense_are_not_a_pass(name, start, cursor, stores):
 def test_a_cursor_far_past_the_newest_commit_ends_with_missing_commits(stores):
     found = rows(stores["sound"], "check_window", start=1, cursor=10**18)
     assert found[0] == (141, "commit_missing", "commits")
+
+
+@pytest.mark.parametrize(
+    ("start", "cursor", "unproved"), [(129, 10**18, 141), (449, 500, 449), (65, 100, 100)]
+)
+def test_verify_window_alone_does_not_pass_commits_that_are_not_there(
+    start, cursor, unproved, stores
+):
+    path = stores["damaged" if unproved == 100 else "sound"]
+    found = rows(path, "verify_window", start=start, cursor=cursor)
+    assert found == [(unproved, "commit_unproved", "commits", None)]
+
+
+def test_a_start_between_checkpoints_does_not_make_a_sound_store_look_damaged(stores):
+    found = rows(stores["sound"], "verify_window", start=70, cursor=72, states_from=70)
+    assert [row[:2] for row in found] == [(70, None), (71, None), (72, None)]
+
+
+def query(path, name, *options):
+    return call("db", "query", "--path", path, name, *options, "--format=json").json
+
+
+@pytest.mark.parametrize("blank", ["start", "cursor", "operation_id"])
+def test_one_blank_value_still_aims_db_query_at_the_newest_window(blank, stores):
+    answer = query(stores["damaged"], "check_window", "--set", f"{blank}=")
+    assert answer["rows"] == [[135, "commit_missing", "commits"]]
+
+
+def test_db_query_says_why_it_cannot_aim_or_run_a_file(stores):
+    unknown = query(stores["sound"], "verify_window", "--set", "operation_id=never-sent")
+    assert "no operation 'never-sent'" in unknown["error"]
+    assert "cannot run alone" in query(stores["sound"], "formulas/splice")["error"]

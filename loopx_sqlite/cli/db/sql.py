@@ -140,6 +140,13 @@ def query_command(
 
                 query = catalog.find(sql)
                 _require_sqlite(query, "Print it with `loopx-sqlite db sql`, and run it in psql")
+                if query.name.startswith("formulas/"):
+                    raise InvalidInput(
+                        "invalid_sql",
+                        f"{query.name} reads columns of the step that includes it, and cannot run "
+                        "alone. Run a step, such as steps/walk, or print it with "
+                        "`loopx-sqlite db sql`.",
+                    )
                 sql, given = query.text, values.complete(query, given, connection)
                 if query.parameters:  # No rows says nothing until one knows what was asked.
                     bound = f"{query.name} with {query.settings(given)}"

@@ -45,7 +45,7 @@ def complete(
     if query.only_reads:
         values = {name: None for name, about in query.described.items() if about.startswith("NULL")}
         if connection and set(query.parameters) - given.keys() - values.keys():
-            chosen = {name: given.get(name) for name in choosers}
+            chosen = {name: None if given.get(name) == "" else given.get(name) for name in choosers}
             values = _suggested(query, connection, chosen) | values
     values |= given
     return {name: values[name] for name in query.parameters if name in values}
@@ -55,6 +55,10 @@ def _suggested(
     query: "Query", connection: apsw.Connection, chosen: dict[str, Value]
 ) -> dict[str, Value]:
     (row,) = readonly.objects(connection, SQLITE["examine/suggest_values"], **chosen)
+    operation_id = chosen["operation_id"]
+    if operation_id and row["cursor"] is None and "operation_id" not in query.parameters:
+        shown = repr(str(operation_id)[:80])
+        raise _invalid(f"the index has no operation {shown}; `loopx-sqlite db log` lists them")
     return {
         name: value
         for name, value in row.items()

@@ -1,7 +1,7 @@
 -- Do the deltas after :start rebuild states that reproduce every digest up to :cursor?
 -- Returns a row per fault, none when sound. Needs sha256(part, ...). A bad delta also spoils the
 -- states after it, so the lowest cursor is the one to look at.
--- Leaves missing rows and links to check_window.sql, and the checkpoint's own text to
+-- Leaves links, and naming a missing row, to check_window.sql, and the checkpoint's own text to
 -- verify_checkpoint.sql. Run those first.
 --   :start        a checkpoint (1, 65, 129, ...) or the cursor of :known; blank for that of :cursor
 --   :cursor       the last commit to prove; blank for the last of the window
@@ -56,10 +56,10 @@ SELECT
 FROM verdicts
 WHERE fault IS NOT NULL OR state IS NOT NULL
 
-UNION ALL  -- Every stored commit in the bounds needs a verdict.
+UNION ALL  -- The first commit must have been hashed, and so must the one after each, to the last.
 SELECT cursor, 'commit_unproved', 'commits', NULL
-FROM bounds CROSS JOIN commits
-WHERE cursor BETWEEN first AND last AND cursor NOT IN (SELECT cursor FROM verdicts)
+FROM (SELECT first AS cursor FROM bounds UNION ALL SELECT cursor + 1 FROM digests)
+WHERE cursor <= (SELECT last FROM bounds) AND cursor NOT IN (SELECT cursor FROM digests)
 
 UNION ALL  -- Bounds that make no sense must not look like a sound window.
 SELECT NULL, 'invalid_range', 'parameters', NULL FROM bounds WHERE last < max(start, 1);

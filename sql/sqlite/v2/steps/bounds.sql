@@ -1,6 +1,7 @@
 -- Which commits are to be proved?
 -- Returns one row: the walk begins with the state at `start`, and proves `first` to `last`, both
 -- included. A checkpoint's own commit is among those. That of a :known state is proved already.
+-- Without :known, the walk can only begin at a checkpoint, so :start goes back to one.
 -- Some tools bind every value as text, and a blank one as '', hence each CAST and nullif.
 --
 -- Example: SELECT * FROM bounds
@@ -13,7 +14,8 @@ SELECT
              min(start + 63, (SELECT max(cursor) FROM commits))) AS last
 FROM (
     SELECT coalesce(
-        CAST(nullif(:start, '') AS INTEGER),
-        (coalesce(nullif(:cursor, ''), (SELECT max(cursor) FROM commits)) - 1) / 64 * 64 + 1
+        iif(:known <> '', CAST(nullif(:start, '') AS INTEGER)),
+        (CAST(coalesce(nullif(:start, ''), nullif(:cursor, ''), (SELECT max(cursor) FROM commits))
+              AS INTEGER) - 1) / 64 * 64 + 1
     ) AS start
 )

@@ -49,14 +49,14 @@ def load(client: Client = None) -> Any:
     """
     try:
         sdk = import_module("nokv")
-    except ImportError:
+    except Exception:  # A broken install can raise anything.
         raise StoreUnsupported(
             f"NoKV's Python SDK cannot be imported. {_INSTALL}", "nokv_sdk_missing"
         ) from None
     if not (
         getattr(sdk, "API_VERSION", None) == 1
         and hasattr(sdk, "WorkspaceIncarnationMismatch")
-        and _FENCE_PARAMETER in inspect.signature((client or sdk.Client).publish_bytes).parameters
+        and _takes_fence(client or getattr(sdk, "Client", None))
     ):
         raise StoreUnsupported(
             f"NoKV's SDK, here version {getattr(sdk, '__version__', 'unknown')}, must have API "
@@ -64,6 +64,13 @@ def load(client: Client = None) -> Any:
             "nokv_sdk_capability_mismatch",
         )
     return sdk
+
+
+def _takes_fence(client: Client) -> bool:
+    try:
+        return _FENCE_PARAMETER in inspect.signature(client.publish_bytes).parameters
+    except (AttributeError, ValueError):  # No such method, or a compiled one with no signature.
+        return False
 
 
 def refuse_if_forked() -> None:
@@ -105,20 +112,20 @@ class Settings:
         key_prefix = values.get("ETCD_KEY_PREFIX", "/nokv/control")
         try:
             self._routing = self._sdk.RoutingConfig.etcd(endpoints, key_prefix)
-        except ValueError:
+        except Exception:
             raise _invalid(f"NoKV's SDK refused the {_PREFIX}ETCD_ variables") from None
         s3 = {
             name: values[key] for name in _S3_ARGUMENTS if (key := f"S3_{name.upper()}") in values
         }
         try:
             self._object_store = self._sdk.ObjectStoreConfig.s3(**s3)
-        except ValueError:
+        except Exception:
             raise _invalid(f"NoKV's SDK refused the {_PREFIX}S3_ variables") from None
 
     def connect(self) -> Client:
         try:
             return self._sdk.Client(self._root_id, self._routing, self._object_store)
-        except (RuntimeError, OSError, ValueError):
+        except Exception:
             raise StoreUnavailable(
                 "nokv_open_unavailable",
                 "cannot connect to NoKV. Nothing was written. Check that its server, etcd and the "

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from loopx_sqlite.contract.errors import InvalidInput, StoreUnavailable, StoreUnsupported
+from loopx_sqlite.contract.errors import Error, InvalidInput, StoreUnavailable, StoreUnsupported
 from loopx_sqlite.nokv import sdk
 
 _PAGE_SIZE = 256  # The most that NoKV allows.
@@ -135,16 +135,18 @@ class Workbench:
     def _reading(self, unavailable_code: str) -> Iterator[None]:
         try:
             yield
-        except (RuntimeError, OSError):
-            raise StoreUnavailable(
-                unavailable_code,
-                f"cannot read the NoKV workbench {self.name}. Nothing was written. "
-                "Check that NoKV's server, etcd and the S3 store are up, then try again.",
-            ) from None
+        except (Error, MemoryError):
+            raise
         except (TypeError, ValueError, KeyError):
             raise StoreUnsupported(
                 f"NoKV gave a malformed answer about the workbench {self.name}. Nothing was "
                 "written. Check that its SDK and its server are of the same release."
+            ) from None
+        except Exception:
+            raise StoreUnavailable(
+                unavailable_code,
+                f"cannot read the NoKV workbench {self.name}. Nothing was written. "
+                "Check that NoKV's server, etcd and the S3 store are up, then try again.",
             ) from None
 
     def _replaced(self, code: str) -> StoreUnsupported:

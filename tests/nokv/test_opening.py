@@ -35,8 +35,10 @@ def test_without_the_sdk_the_refusal_says_what_to_install(faulty, monkeypatch):
         lambda patch: patch.delattr(stand_in, "WorkspaceIncarnationMismatch"),
         lambda patch: patch.setattr(stand_in.Client, "publish_bytes", lambda *a, **options: None),
         lambda patch: patch.setattr(stand_in, "API_VERSION", 2),
+        lambda patch: patch.delattr(stand_in.Client, "publish_bytes"),
+        lambda patch: patch.setattr(stand_in.Client, "publish_bytes", max),
     ],
-    ids=["no exception", "no parameter", "another API"],
+    ids=["no exception", "no parameter", "another API", "no method", "no signature"],
 )
 def test_an_sdk_without_the_fence_is_refused_by_the_command_and_the_class(
     faulty, monkeypatch, spoil
@@ -64,6 +66,35 @@ def test_a_bad_setting_is_named(faulty, monkeypatch, name, value, said):
     monkeypatch.setenv(f"LOOPX_NOKV_{name}", value)
 
     assert said in refusal(faulty)
+
+
+def test_an_sdk_that_fails_to_load_is_refused_as_missing(faulty, monkeypatch, tmp_path):
+    (tmp_path / "nokv.py").write_text(f"raise RuntimeError({SECRET!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "nokv")
+
+    assert refusal(faulty).startswith("nokv_sdk_missing")
+
+
+@pytest.mark.parametrize(
+    ("owner", "call_name", "code"),
+    [
+        (stand_in.RoutingConfig, "etcd", "invalid_config"),
+        (stand_in.ObjectStoreConfig, "s3", "invalid_config"),
+        (stand_in.Client, "__init__", "nokv_open_unavailable"),
+        (stand_in.Client, "find_workspaces", "nokv_identity_unavailable"),
+        (stand_in.Client, "read", "nokv_read_unavailable"),
+    ],
+)
+def test_an_sdk_error_of_any_type_keeps_its_text_to_itself(
+    faulty, monkeypatch, owner, call_name, code
+):
+    def fail(*arguments, **options):
+        raise Exception(SECRET)
+
+    monkeypatch.setattr(owner, call_name, fail)
+
+    assert refusal(faulty).startswith(code)
 
 
 def test_settings_from_a_file_with_crlf_line_ends_work(faulty, monkeypatch):

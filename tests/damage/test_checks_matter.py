@@ -263,9 +263,9 @@ CHECKS = {
         Check("total(has_failed) = 0", "1",
               operation(SET, "value", op="remove", path=["absent"]), NOT_APPLIED),
         Check("NOT has_state", "0", operation(SPLICE, index=3), NOT_APPLIED),
-        Check("commit_hash IS NOT commit_digest", "0", "commits.receipts@3:altered",
+        Check("commit_hash IS NOT digests.commit_digest", "0", "commits.receipts@3:altered",
               "commit_digest_mismatch"),
-        Check("state_hash IS NOT state_digest", "0", "commits.state_digest@5:altered",
+        Check("state_hash IS NOT digests.state_digest", "0", "commits.state_digest@5:altered",
               "state_digest_mismatch"),
     ],
 }

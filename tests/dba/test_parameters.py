@@ -84,14 +84,12 @@ def test_a_cursor_far_past_the_newest_commit_ends_with_missing_commits(stores):
 
 
 @pytest.mark.parametrize(
-    ("start", "cursor", "unproved"), [(129, 10**18, 141), (449, 500, 449), (65, 100, 100)]
+    ("store", "start", "cursor"),
+    [("sound", 129, 10**18), ("sound", 449, 500), ("damaged", 65, 100)],
 )
-def test_verify_window_alone_does_not_pass_commits_that_are_not_there(
-    start, cursor, unproved, stores
-):
-    path = stores["damaged" if unproved == 100 else "sound"]
-    found = rows(path, "verify_window", start=start, cursor=cursor)
-    assert found == [(unproved, "commit_unproved", "commits", None)]
+def test_verify_window_alone_does_not_pass_a_cursor_that_is_not_there(store, start, cursor, stores):
+    found = rows(stores[store], "verify_window", start=start, cursor=cursor)
+    assert found == [(cursor, "commit_unproved", "commits", None)]
 
 
 def test_a_start_between_checkpoints_does_not_make_a_sound_store_look_damaged(stores):

@@ -13,6 +13,7 @@ from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Commit
+from loopx_sqlite.dba.query import readonly
 from loopx_sqlite.sqlite import walk
 from loopx_sqlite.sqlite.connection import Transaction
 from loopx_sqlite.sqlite.store import SqliteStore
@@ -214,6 +215,14 @@ def test_a_checkpoint_commits_delta_and_link_are_proved_from_the_window_before(
         ]
         with pytest.raises(StoreDamaged, match=f"{fault} at cursor 65 "):
             store.scan(63, 2)
+
+
+def test_the_proof_hashes_each_state_as_it_is_made_rather_than_keep_them_all():
+    values = dict.fromkeys(["start", "cursor", "known", "states_from"])
+    with store_of([STATE]) as store:
+        plan = [step.strip() for step in readonly.plan(store.path, SQLITE["verify_window"], values)]
+
+    assert any(step.endswith("CO-ROUTINE states") for step in plan)
 
 
 def test_a_walk_cut_into_short_runs_gives_the_same_states_and_faults(monkeypatch):

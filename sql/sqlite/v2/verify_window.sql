@@ -1,7 +1,7 @@
 -- Do the deltas after :start rebuild states that reproduce every digest up to :cursor?
 -- Returns a row per fault, none when sound. Needs sha256(part, ...). A bad delta also spoils the
 -- states after it, so the lowest cursor is the one to look at.
--- Leaves links, and naming a missing row, to check_window.sql, and the checkpoint's own text to
+-- Leaves missing rows and links to check_window.sql, and the checkpoint's own text to
 -- verify_checkpoint.sql. Run those first.
 --   :start        a checkpoint (1, 65, 129, ...) or the cursor of :known; blank for that of :cursor
 --   :cursor       the last commit to prove; blank for the last of the window
@@ -34,20 +34,23 @@ verdicts AS (
         cursor,
         state,
         CASE
+            WHEN digests.cursor IS NULL THEN 'commit_unproved'
             WHEN cursor IN (SELECT cursor FROM operations WHERE NOT is_valid)
                 THEN 'delta_malformed'
             WHEN NOT has_state THEN 'delta_does_not_apply'
-            WHEN state_hash IS NOT state_digest THEN 'state_digest_mismatch'
-            WHEN commit_hash IS NOT commit_digest THEN 'commit_digest_mismatch'
+            WHEN state_hash IS NOT digests.state_digest THEN 'state_digest_mismatch'
+            WHEN commit_hash IS NOT digests.commit_digest THEN 'commit_digest_mismatch'
         END AS fault,
-        commit_hash IS commit_digest AS commit_digest_holds
-    FROM digests
+        commit_hash IS digests.commit_digest AS commit_digest_holds
+    FROM digests  -- Named just once, or SQLite would keep every state in memory.
+    RIGHT JOIN commits USING (cursor)  -- So every stored commit in the bounds gets a verdict.
+    WHERE commits.cursor BETWEEN (SELECT first FROM bounds) AND (SELECT last FROM bounds)
 )
 SELECT
     cursor,
     fault,
     CASE
-        WHEN fault = 'commit_digest_mismatch' THEN 'commits'
+        WHEN fault IN ('commit_unproved', 'commit_digest_mismatch') THEN 'commits'
         -- The commit digest covers the state too, so if it holds, the delta is sound.
         WHEN fault = 'state_digest_mismatch' AND commit_digest_holds THEN 'commits.state_digest'
         WHEN fault IS NOT NULL THEN 'commits.delta'
@@ -56,10 +59,9 @@ SELECT
 FROM verdicts
 WHERE fault IS NOT NULL OR state IS NOT NULL
 
-UNION ALL  -- The first commit must have been hashed, and so must the one after each, to the last.
-SELECT cursor, 'commit_unproved', 'commits', NULL
-FROM (SELECT first AS cursor FROM bounds UNION ALL SELECT cursor + 1 FROM digests)
-WHERE cursor <= (SELECT last FROM bounds) AND cursor NOT IN (SELECT cursor FROM digests)
+UNION ALL  -- A range that ends where there is no commit must not pass.
+SELECT last, 'commit_unproved', 'commits', NULL
+FROM bounds WHERE first <= last AND last NOT IN (SELECT cursor FROM commits)
 
 UNION ALL  -- Bounds that make no sense must not look like a sound window.
 SELECT NULL, 'invalid_range', 'parameters', NULL FROM bounds WHERE last < max(start, 1);

@@ -29,7 +29,7 @@ def decide(facts: Facts, request: Request) -> Decision:
         require(facts, request, _gate(facts, todo_id) or facts.wait(todo_id))
         return Decision(result | {"lease": current.record})
     if current and current.had_key(request.key):
-        require(facts, request, _spent_key(request))
+        require(facts, request, spent_key(request))
 
     version, epoch = (current.version, current.lease_epoch) if current else (0, 0)
     epoch = max(epoch, facts.epoch_floor())  # This id may have been lost, or pruned, before.
@@ -96,7 +96,7 @@ def still_held(facts: Facts, granted: Lease) -> Lease:
         and lease.lease_epoch == granted.lease_epoch
         and lease.version >= granted.version
     )
-    require(facts, request, None if held else _spent_key(request))
+    require(facts, request, None if held else spent_key(request))
     assert lease is not None
     require(facts, request, facts.supersession(lease))
     if lease.record.get("write_workspace") != granted.record.get("write_workspace"):
@@ -125,7 +125,7 @@ def _not_the_same(lease: Lease, request: Request) -> Obstacle | None:
     return None
 
 
-def _spent_key(request: Request) -> Obstacle:
+def spent_key(request: Request) -> Obstacle:
     reason = f"the lease that had the key {request.key} is over, and a new one needs a new key"
     return Obstacle("idempotency_key_reuse", reason)
 

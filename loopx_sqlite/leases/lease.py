@@ -80,9 +80,13 @@ class Lease:
             "lease_revoked", "the lease was revoked" + (f" ({reason})" if reason else "")
         )
 
+    @property
+    def execution_key(self) -> object:
+        """The key that its holder was given, which a revocation takes out of `idempotency_key`."""
+        return self.revocation.get("idempotency_key") if self.revocation else self.idempotency_key
+
     def had_key(self, key: str | None) -> bool:
-        spent = self.revocation.get("idempotency_key") if self.revocation else self.idempotency_key
-        return key in (self.idempotency_key, spent)
+        return key in (self.idempotency_key, self.execution_key)
 
     def is_live(self, now: float) -> bool:
         return self.status == "active" and self.expiry > now

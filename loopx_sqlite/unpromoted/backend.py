@@ -18,6 +18,8 @@ from loopx_sqlite.contract.errors import (
     StoreUnavailable,
 )
 from loopx_sqlite.goals.registry import Registry
+from loopx_sqlite.leases.acquisition import spent_key
+from loopx_sqlite.leases.checks import require
 from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.obstacle import Obstacle
@@ -160,10 +162,13 @@ class UnpromotedGoal:
         result = decision.result
         changed = result["changed"]
         repeated = not changed and "lease" in result
-        # A receipt file holds the whole response.
-        response = responses.heading(action) | {k: result[k] for k in result if k != "changed"}
+        # A receipt file holds the whole response, with its keys in LoopX's order.
+        response = responses.heading(action)
+        response |= {k: result[k] for k in result if k not in ("changed", "handoff_mode", "lease")}
+        response |= {"lease": result["lease"]} if "lease" in result else {}
         response |= {
             "lease_path": path,
+            "handoff_mode": result["handoff_mode"],
             "idempotent": repeated,
             "settlement": responses.settlement(request, "replayed" if repeated else "applied"),
         }
@@ -182,11 +187,11 @@ class UnpromotedGoal:
             if isinstance(source, Document):
                 _require_clear(source, request, registry)
             if request.action == "release":  # Giving a lease up needs nobody's permission.
-                return _admit(FileFacts(source, leases, [], self._clock()), operation)
+                return _admit(FileFacts(source, leases, [], self._clock()), leases, operation)
             if isinstance(source, Error):
                 raise source
             agents = registry.agents(request.goal_id)
-            decision = _admit(FileFacts(source, leases, agents, self._clock()), operation)
+            decision = _admit(FileFacts(source, leases, agents, self._clock()), leases, operation)
             if self._registry().text == registry.text and self._source(registry) is source:
                 return decision
         raise Busy(
@@ -203,12 +208,15 @@ class UnpromotedGoal:
         return document
 
 
-def _admit(facts: FileFacts, operation: LeaseChange) -> Decision:
+def _admit(facts: FileFacts, leases: LeaseFiles, operation: LeaseChange) -> Decision:
     """The rules' decision. A refusal gains the keys that LoopX 1.1.0 gives it."""
+    request = operation.request
     try:
-        return operation.decide(facts)
+        decision = operation.decide(facts)
+        if request.action == "acquire" and decision.leases and leases.is_spent(decision.leases[-1]):
+            require(facts, request, spent_key(request))
+        return decision
     except Refused as error:
-        request = operation.request
         todo_id = request.todo_id
         found: JsonObject = {"goal_id": request.goal_id, "todo_id": todo_id, "owner": request.owner}
         if error.code.startswith(("todo_not_", "owner_")):
@@ -275,7 +283,10 @@ def _commit(
     receipt: ReceiptFile | None,
     response: JsonObject,
 ) -> None:
+    old = leases.get(records[-1]["todo_id"])
     try:
+        if old and not Lease(old).had_key(records[-1]["idempotency_key"]):
+            leases.note_spent(old)
         if receipt:
             receipt.write("prepared", response)
     except OSError as error:

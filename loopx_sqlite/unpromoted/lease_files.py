@@ -16,6 +16,7 @@ from loopx_sqlite.leases.request import Request
 from loopx_sqlite.unpromoted import legacy
 
 _RECEIPT_SCHEMA = "task_lease_lifecycle_receipt_v0"
+_SPENT_SCHEMA = "loopx_sqlite_spent_key_v1"
 
 
 class LeaseFiles(Mapping[str, JsonObject]):
@@ -57,6 +58,19 @@ class LeaseFiles(Mapping[str, JsonObject]):
         finally:
             files.discard(staged)
         files.sync_directory(os.path.dirname(path))
+
+    def is_spent(self, record: JsonObject) -> bool:
+        """Whether this holder and key have had the Todo before, and another after them."""
+        return os.path.lexists(self._spent_path(record))
+
+    def note_spent(self, record: JsonObject) -> None:
+        """Call before another key replaces this one, since a lease file holds only its latest."""
+        self.write(self._spent_path(record), {"schema_version": _SPENT_SCHEMA})
+
+    def _spent_path(self, record: JsonObject) -> str:
+        lease = Lease(record)
+        digest = canonical.digest([lease.todo_id, lease.owner, lease.execution_key])
+        return f"{self.directory}/.spent-keys/{digest}"
 
     def _read(self, todo_id: str) -> JsonObject | None:
         path = self.path(todo_id)

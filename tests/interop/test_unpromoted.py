@@ -108,7 +108,9 @@ def next_command(random, site, sent):
     def either(right, *wrong):
         return right if right is not None and random.random() < 0.85 else random.choice(wrong)
 
-    owners, keys = ("agent-a", "agent-a", "agent-b", "agent-c", "agent-z"), ("k1", "k2", "k3")
+    owners = ("agent-a", "agent-a", "agent-b", "agent-c", "agent-z")
+    # No key of an earlier holder: LoopX lets that acquire again, and we do not.
+    keys = (f"k{len(sent)}", f"j{len(sent)}", held.get("idempotency_key", "k"))
     proof = held if action != "acquire" or is_held else {}
     options = ["--owner", either(proof.get("owner"), *owners)]
     options += ["--idempotency-key", either(proof.get("idempotency_key"), *keys)]

@@ -276,3 +276,25 @@ def test_a_goal_that_loopx_mirrors_is_left_to_loopx(project):
     for call in (project.acquire, lambda: project.goal.promote(execute=True)):
         with project.refuses("shadow_capture_requires_loopx"):
             call()
+
+
+@pytest.mark.parametrize("ending", ["transfer", "expiry", "revocation"])
+def test_an_acquire_resent_after_another_key_had_the_lease_takes_no_second_one(project, ending):
+    heir = {"owner": "agent-b", "idempotency_key": "execution-b"}
+    project.acquire()
+    if ending == "transfer":
+        project.transfer(1)
+    else:
+        if ending == "revocation":
+            project.goal.revoke("todo_work", epoch=1)
+        project.clock.now += 600
+        project.goal.acquire("todo_work", **heir)
+    last = project.goal.inspect("todo_work").lease
+    project.goal.release("todo_work", **heir, expected_version=last.version)
+
+    with pytest.raises(Error) as refused:
+        project.acquire()
+
+    assert refused.value.code == "idempotency_key_reuse"
+    assert project.goal.inspect("todo_work").lease.lease_epoch == last.lease_epoch
+    assert project.acquire("todo_other").status == "applied"

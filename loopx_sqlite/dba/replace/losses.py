@@ -8,6 +8,7 @@ from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.maintenance import StateAt
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.contract.verdict import Expectation
+from loopx_sqlite.dba.replace import switch
 from loopx_sqlite.dba.replace.provable_history import ProvableHistory, prunes_of
 from loopx_sqlite.dba.replace.restore_source import Taken
 from loopx_sqlite.goals import witness
@@ -26,7 +27,10 @@ class Replaced:
 
     def __init__(self, layout: Layout, place: Place, history: ProvableHistory | None) -> None:
         self.witnessed = seen = witnessed(layout, place)  # First, so that it is not ahead.
-        self.history, self.identity = history, place.identity
+        self.history = history
+        is_reused = place.identity and switch.has_replaced(layout, place.identity)
+        self.identity = None if is_reused else place.identity
+        """That which only this store and its copies have, if there is one."""
         self.newest: StateAt | None = history.newest() if history else None
         self.state = history.valid(self.newest[1]) if history and self.newest else None
         self.readable = self.newest[0] if self.newest else 0
@@ -91,7 +95,7 @@ def _is_copy_of(source: Store, replaced: Replaced, last: int) -> bool:
     with suppress(StoreDamaged, StoreUnsupported):
         if replaced.witnessed and replaced.witnessed[0] <= last:
             return source.fingerprint(replaced.witnessed[0]) == replaced.witnessed[1]
-        return source.identity() == replaced.identity
+        return bool(replaced.identity) and source.identity() == replaced.identity
     return False
 
 

@@ -43,6 +43,12 @@ def attempt_directory(layout: Layout, name: str) -> str:
     return os.path.join(layout.root, "authority", "replaced", name)
 
 
+def has_replaced(layout: Layout, identity: str) -> bool:
+    """Whether an earlier store of the Goal had this identity too, as File stores do."""
+    name = glob.escape(os.path.basename(layout.witness(identity)))
+    return bool(glob.glob(f"{_attempts(layout)}/{name}"))
+
+
 def pending(layout: Layout) -> Switch | None:
     """The switch that was cut short. One that cannot be read is just an invalid selector."""
     with suppress(InvalidJson, KeyError, TypeError):
@@ -109,7 +115,7 @@ def finish(layout: Layout, switch: Switch) -> None:
 
 def discard_unused_copies(layout: Layout) -> None:
     """Remove what attempts that never switched had copied. Not while a switch is pending."""
-    for directory in glob.glob(glob.escape(attempt_directory(layout, layout.short_digest)) + "-*"):
+    for directory in glob.glob(_attempts(layout)):
         if os.path.exists(f"{directory}/{STAGING}/{ON_SERVER}"):
             for name in providers.goal_names(shared=True):
                 with suppress(Error):
@@ -127,6 +133,11 @@ def name_taken(layout: Layout, tenant_id: str | None) -> Refused:
         f"the tenant {tenant_id} of this database has a Goal {layout.goal_id!r} in service. Both "
         "Goals are as they were. Choose another tenant with --tenant-id.",
     )
+
+
+def _attempts(layout: Layout) -> str:
+    """The pattern of the Goal's attempt directories."""
+    return glob.escape(attempt_directory(layout, layout.short_digest)) + "-*"
 
 
 def _kept_selector(layout: Layout, switch: Switch) -> str:

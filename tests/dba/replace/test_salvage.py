@@ -219,6 +219,19 @@ def test_a_backup_from_before_an_earlier_restore_shares_only_what_came_before_it
     assert plan(project, forked)["commits_lost"] == "unknown"
 
 
+def test_a_lost_store_that_outgrew_a_forked_backup_is_not_taken_for_its_continuation(any_project):
+    project = any_project
+    grow(project, 6)
+    forked = back_up(project)
+    restore(project, "current", "--cursor", "3")
+    for number in range(4):
+        project.goal.add_todo("Since", todo_id=f"todo_since{number}")
+    project.goal.close()
+    os.unlink(project.store_path)
+
+    assert restored_as_planned(project, forked)["commits_lost"] == "unknown"
+
+
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_restore_goes_back_to_a_cursor(project_on, provider):
     project = project_on(provider)

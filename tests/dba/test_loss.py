@@ -14,6 +14,7 @@ from loopx_sqlite.dba import repair as planning
 from loopx_sqlite.goals import witness
 from loopx_sqlite.sqlite import file_bytes
 from tests.damage import children
+from tests.damage.specimen import damage_named
 from tests.support.cli import call
 from tests.support.goals import Project, refusal
 
@@ -239,3 +240,18 @@ def test_a_kill_at_any_step_is_finished_by_running_it_again(project, header):
         if not was_killed:
             break
     assert nth > 6
+
+
+@pytest.mark.parametrize("has_witness", [True, False])
+def test_a_head_is_not_rebuilt_short_of_a_commit_that_the_index_names(project, has_witness):
+    path = project.store_path
+    project.release(4)
+    project.goal.close()
+    for note in () if has_witness else witness.all_of(project.layout):  # As if LoopX had written.
+        os.remove(note)
+    damage_named(path, f"commits@{NEWEST + 1}:deleted_behind_index").apply(path)
+    with closing(apsw.Connection(path)) as database:
+        database.execute("DELETE FROM head")
+
+    assert "store_rolled_back" in [fault.name for fault in project.goal.verify()]
+    assert project.call(ACCEPT).status == 1

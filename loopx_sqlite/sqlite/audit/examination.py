@@ -114,10 +114,20 @@ def _examine(
     yield from noted(_stray_commits(surveyed, diagnosis, has_gap))
     yield from noted(_index_findings(store, index, surveyed, diagnosis, has_gap))
     after = surveyed.newest + 1
-    if backup and isinstance(backup.commit(after), CommitRow) and store.commit(after) is None:
+    if _was_committed(store, surveyed, backup, after):
         yield Finding(Fault(after, "store_rolled_back", "commits"))
     if not reported:  # A proof that failed is never passed over, even if no cell can be blamed.
         yield from map(Finding, unexplained[:1])
+
+
+def _was_committed(store: RawStore, surveyed: Survey, backup: RawStore | None, cursor: int) -> bool:
+    """Whether a commit past the end of the history has left a trace."""
+    row = store.commit(cursor)
+    if backup and isinstance(backup.commit(cursor), CommitRow) and row is None:
+        return True
+    # A head that was rebuilt one commit short would revive whatever that commit ended.
+    is_in_doubt = surveyed.newest and surveyed.head_faults and not isinstance(row, CommitRow)
+    return bool(is_in_doubt) and cursor in store.index_entries()
 
 
 def _stray_commits(surveyed: Survey, diagnosis: Diagnosis, has_gap: bool) -> Iterator[Finding]:

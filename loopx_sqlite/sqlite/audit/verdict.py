@@ -119,6 +119,8 @@ def _must_ask_the_witness(
     if any(fault.name in _BEYOND_REPAIR - {"stray_row"} for fault in faults):
         return False
     cursor = expected.witnessed[0] if expected.witnessed else 0
+    if 0 < newest < cursor:
+        return True
     for fault in faults:
         first, last = (fault.cursor, fault.cursor) if fault.cursor is not None else (0, newest)
         is_of_commits = fault.place.startswith(("commits", "database"))

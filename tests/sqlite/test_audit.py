@@ -264,9 +264,9 @@ def test_a_schema_that_lost_its_key_is_one_fault(path):
     assert [fault[:2] for fault in audit(path)] == [(None, "schema_mismatch")]
 
 
-def test_a_store_of_another_goal_is_refused_rather_than_called_damaged(path):
-    with SqliteStore(path, "another-goal") as store, pytest.raises(StoreUnsupported):
-        list(store.audit())
+def test_another_goal_id_is_a_fault_and_another_store_is_refused(path):
+    with SqliteStore(path, "another-goal") as store:
+        assert list(store.audit()) == [(None, "other_goal", "metadata.goal_id")]
     other = "sqlite:" + "0" * 32
     with SqliteStore(path, None, identity=other) as store, pytest.raises(StoreUnsupported):
         list(store.audit())

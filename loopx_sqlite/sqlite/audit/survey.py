@@ -60,6 +60,8 @@ def survey(
         if not store.opens_normally:
             findings.append(Finding(Fault(None, "file_corrupt", "database"), REBUILD_FILE))
         findings += unmarked + _stray_checkpoints(store, newest)
+        # Of two findings of one fault, the later knows more.
+        findings = list({finding.fault: finding for finding in findings}.values())
         found = store.readable("audit/find_stray_commits", newest=newest)
     # A b-tree that is out of order answers with rows that were not asked for.
     strays = {cursor: is_copy for cursor, is_copy in found if not 1 <= cursor <= newest}

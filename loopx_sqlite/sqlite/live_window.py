@@ -92,7 +92,7 @@ def _read(
         cursor=cursor,
         checkpoint=proved.checkpoint,
         checkpoint_digest=proved.checkpoint_digest,
-        commits=proved.commits or None,
+        transcript=proved.commits or None,
         digest=digest,
     )
     rows = _Rows(checkpoint or proved.checkpoint, checkpoint_digest, commits or proved.commits)

@@ -7,7 +7,7 @@
 --   :cursor             the last commit
 --   :checkpoint         NULL; or the `checkpoint` that was proved, which is not returned again
 --   :checkpoint_digest  NULL; or the `checkpoint_digest` that came with it
---   :commits            NULL; or the `transcript` that was proved, which is not returned again
+--   :transcript         NULL; or the `transcript` that was proved, which is not returned again
 --   :digest             NULL; or the SHA-256 of a `transcript` that was proved
 WITH lines AS (
     SELECT concat_ws(char(10),
@@ -39,7 +39,7 @@ stored AS (
 SELECT
     CASE
         -- This process proved these very bytes.
-        WHEN transcript IS :commits AND checkpoint IS :checkpoint THEN 1
+        WHEN transcript IS :transcript AND checkpoint IS :checkpoint THEN 1
         -- No other process left a digest,
         WHEN nullif(:digest, '') IS NULL THEN 0
         -- or it proved other commits.
@@ -52,5 +52,5 @@ SELECT
     END AS is_proved,
     nullif(checkpoint, :checkpoint) AS checkpoint,
     checkpoint_digest,
-    nullif(transcript, :commits) AS transcript
+    nullif(transcript, :transcript) AS transcript
 FROM stored;

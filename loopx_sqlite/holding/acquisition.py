@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from threading import Event
 
@@ -15,7 +16,7 @@ from loopx_sqlite.holding.tenure import Tenure
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.backlog import Backlog
 from loopx_sqlite.leases.picking import NO_TODO_READY
-from loopx_sqlite.results import LeaseResult
+from loopx_sqlite.results import LeaseResult, TodoView
 
 
 class Acquisition(ABC):
@@ -44,6 +45,11 @@ class Acquisition(ABC):
 
         return poll(is_free, until=until, cancelled=cancelled)
 
+    def _read_todo(self) -> TodoView | None:
+        with suppress(Refused):  # The request will be refused too, in words that fit it.
+            self.tenure.todo = self.tenure.goal.show_todo(self.tenure.todo_id)
+        return self.tenure.todo
+
 
 class AcquireTodo(Acquisition):
     """A new lease on the Todo that the tenure names, with its own scopes if none are given."""
@@ -60,22 +66,16 @@ class AcquireTodo(Acquisition):
         self._write_scopes, self._write_worktree = write_scopes, write_worktree
 
     def request(self) -> Callable[[], LeaseResult]:
-        tenure = self.tenure
+        tenure, todo = self.tenure, self._read_todo()
         return partial(
             tenure.goal.acquire,
             tenure.todo_id,
             owner=tenure.owner,
             idempotency_key=tenure.key,
             ttl_seconds=tenure.ttl_seconds,
-            write_scopes=self._write_scopes or self._todos_own_scopes(),
+            write_scopes=self._write_scopes or (todo.write_scopes if todo else ()),
             write_worktree=self._write_worktree,
         )
-
-    def _todos_own_scopes(self) -> Sequence[str]:
-        try:
-            return self.tenure.goal.show_todo(self.tenure.todo_id).write_scopes
-        except Refused:  # The acquire will be refused too, in words that fit it.
-            return ()
 
 
 class AdoptLease(Acquisition):
@@ -87,6 +87,7 @@ class AdoptLease(Acquisition):
 
     def request(self) -> Callable[[], LeaseResult]:
         tenure = self.tenure
+        self._read_todo()
         lease = tenure.goal.inspect(tenure.todo_id).lease
         return partial(
             tenure.goal.transfer,

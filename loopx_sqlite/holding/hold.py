@@ -14,12 +14,11 @@ class Hold(Keeper):
 
     @property
     def text(self) -> str:
-        """The Todo's text, without the priority that is stored in front of it.
-
-        `hold_next` gets it with the lease. For `hold`, this reads the Goal.
-        """
-        grant = self.tenure.grant
-        record = (grant and grant.todo) or self.tenure.goal.show_todo(self.todo_id).record
+        """The Todo's text when the lease was got, without the priority stored in front of it."""
+        tenure = self.tenure
+        record = (tenure.grant and tenure.grant.todo) or (
+            tenure.todo or tenure.goal.show_todo(self.todo_id)
+        ).record
         text, title = str(record["text"]), str(record.get("title") or "")
         return title if title and text.endswith(title) else text
 

@@ -13,7 +13,7 @@ from loopx_sqlite.holding.retrying import retry, send_until_answered
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.request import DEFAULT_TTL_SECONDS, MAX_TTL_SECONDS
-from loopx_sqlite.results import Inspection, LeaseResult, TodoResult
+from loopx_sqlite.results import Inspection, LeaseResult, TodoResult, TodoView
 
 COMPLETED, FAILED = "todo_completed", "todo_failed"
 RELEASED, TRANSFERRED = "lease_released", "lease_transferred"
@@ -58,6 +58,8 @@ class Tenure:
         self.owner = names.agent(owner)
         self.known_todo_id = None if todo_id is None else names.todo_id(todo_id)
         self.grant: LeaseResult | None = None
+        self.todo: TodoView | None = None
+        """A named Todo, as it was read just before the lease was asked for."""
         self.key_is_new = key is None
         self.key = f"hold-{os.urandom(12).hex()}" if key is None else names.key(key)
         self.ttl_seconds = checked_ttl(ttl_seconds)

@@ -25,7 +25,6 @@ from loopx_sqlite.contract.store import (
 from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.connection import Database, Transaction
 from loopx_sqlite.sqlite.live_window import LiveWindow
-from loopx_sqlite.sqlite.paths import store_path as store_path
 from loopx_sqlite.sqlite.proved import ProvedHead
 
 _T = TypeVar("_T")

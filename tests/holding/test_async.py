@@ -37,7 +37,7 @@ def test_no_request_is_made_on_the_loops_thread(project):
         threads.add(threading.current_thread())
         return send()
 
-    for action in ("acquire", "inspect", "renew", "release", "complete_todo"):
+    for action in ("acquire", "inspect", "renew", "release", "complete_todo", "show_todo"):
         intercept(project, action, noting_the_thread)
 
     async def main():
@@ -45,6 +45,7 @@ def test_no_request_is_made_on_the_loops_thread(project):
             project.clock.now += 300
             await eventually(lambda: lease.lease.version == 2)
         async with hold(project, idempotency_key=None) as lease:
+            assert lease.text == "Do todo_work"
             await lease.complete_async(evidence="done")
 
     run(main)

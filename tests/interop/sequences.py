@@ -105,3 +105,22 @@ def _spelled(flags):
         for flag, given in flags.items()
         for value in (given if isinstance(given, list) else [given])
     ]
+
+
+def clearing_the_way(site, action, arguments):
+    """LoopX lets an acquire past a live lease whose holder is no longer eligible, and leaves an
+    expired one as it is when its scopes are granted again. We do neither, so those are released."""
+    rows = site.ours("task-lease list").json["leases"] if action == "acquire" else []
+    has_scopes = any(str(argument).startswith("--write-scope") for argument in arguments)
+    for row in rows:
+        lease, state = row["lease"], row["state"]
+        if state.startswith(("owner_", "todo_not_")) or (
+            state == "expired" and has_scopes and lease["write_scopes"]
+        ):
+            yield (
+                "task-lease release",
+                f"--todo-id={lease['todo_id']}",
+                f"--owner={lease['owner']}",
+                f"--idempotency-key={lease['idempotency_key']}",
+                f"--expected-version={lease['version']}",
+            )

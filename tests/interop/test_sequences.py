@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import pytest
 
-from tests.interop.sequences import Edit, Steps
+from tests.interop.sequences import Edit, Steps, clearing_the_way
 
 STEPS = 200
 FREE_TEXT = {"error", "reason", "recommended_action", "evaluated_at"}
@@ -54,25 +54,6 @@ def moment_of(response):
     return time.time()
 
 
-def clearing_the_way(site, step):
-    """LoopX lets an acquire past a live lease whose holder is no longer eligible, and leaves an
-    expired one as it is when its scopes are granted again. We do neither, so those are released."""
-    rows = site.ours("task-lease list").json["leases"] if step.action == "acquire" else []
-    has_scopes = any(argument.startswith("--write-scope") for argument in step.arguments)
-    for row in rows:
-        lease, state = row["lease"], row["state"]
-        if state.startswith(("owner_", "todo_not_")) or (
-            state == "expired" and has_scopes and lease["write_scopes"]
-        ):
-            yield (
-                "task-lease release",
-                f"--todo-id={lease['todo_id']}",
-                f"--owner={lease['owner']}",
-                f"--idempotency-key={lease['idempotency_key']}",
-                f"--expected-version={lease['version']}",
-            )
-
-
 def generated_commands(steps, theirs, ours):
     for number in range(STEPS):
         step = steps.next(ours.head().projection)
@@ -80,7 +61,7 @@ def generated_commands(steps, theirs, ours):
             for site in (theirs, ours):
                 site.mutate(f"edit-{number}", step.mutation)
         else:
-            yield from clearing_the_way(ours, step)
+            yield from clearing_the_way(ours, step.action, step.arguments)
             yield (f"task-lease {step.action}", *step.arguments)
 
 

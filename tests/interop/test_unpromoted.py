@@ -9,6 +9,7 @@ from random import Random
 
 import pytest
 
+from tests.interop.sequences import clearing_the_way
 from tests.interop.sites import HOLDER, ok, refused
 from tests.support import cli
 from tests.support.unpromoted import RICH_MARKDOWN
@@ -18,6 +19,7 @@ HEIR = ("--owner", "agent-b", "--idempotency-key", "execution-b")
 TO_HEIR = ("--new-owner", "agent-b", "--new-idempotency-key", "execution-b")
 # Worked out each time that LoopX lists a Todo.
 DERIVED = ("resume_condition", "resume_ready", "content_revision")
+ONLY_OURS = ("state", "holder", "waits_for", "attempts")
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def timeless(site, text):
 
 def listed(result, *ignored):
     return {
-        todo["todo_id"]: {key: todo[key] for key in todo.keys() - {*DERIVED, *ignored}}
+        todo["todo_id"]: {key: todo[key] for key in todo.keys() - {*DERIVED, *ONLY_OURS, *ignored}}
         for todo in ok(result)["todos"]
     }
 
@@ -155,6 +157,8 @@ def test_a_seeded_sequence_gives_the_same_answers_and_files(
                 expire_one(site, step)
         action, todo, options = command = next_command(random, ours, sent)
         sent.append(command)
+        for release in clearing_the_way(ours, action, options):
+            assert ours.ours(*release).status == theirs.old_loopx(*release).status
         got, expected = (
             json.loads(timeless(site, lease(tool, site, action, *options, todo=todo).stdout))
             for site, tool in ((ours, ours.ours), (theirs, theirs.old_loopx))

@@ -20,7 +20,7 @@ TOOLS = ("ours", "loopx")
 FIXTURE_COMMITS = 130
 WARM_UP_SECONDS = 0.4
 READ_SECONDS = 1
-FEWEST_READS = 3
+FEWEST_READS = 9
 READS = ("replay", "receipt", "scan", "audit")
 # A job that commits: the commits in one sample, and the samples in one window, for each size.
 WRITES = {"command": (1, (16, 16, 8)), "renew": (1, (64, 32, 8)), "life": (3, (8, 8, 4))}

@@ -49,7 +49,8 @@ def read_at_rest(path: str) -> Iterator[apsw.Connection]:
 
     It takes no lock, so it raises `Busy` if a WAL or journal is in use, or the file changes.
     """
-    path = os.path.realpath(path)  # SQLite keeps its other files beside this one, not a link.
+    if os.path.islink(path) or not os.path.isabs(path):
+        path = os.path.realpath(path)  # SQLite keeps its other files beside this one, not a link.
     before = stamp(path)
     if wal(path)[1] or os.path.lexists(f"{path}-journal"):
         raise _in_use(path)

@@ -2,7 +2,9 @@
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, InvalidInput, Refused
-from loopx_sqlite.leases.lease import SCHEMA_VERSION
+from loopx_sqlite.leases.facts import Facts
+from loopx_sqlite.leases.lease import SCHEMA_VERSION, Lease
+from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Outcome
 from loopx_sqlite.leases.request import Request
 
@@ -36,6 +38,41 @@ def source(provider: str | None, was_read: bool = True) -> JsonObject:
         "source_authority": provider and f"{provider}_v0",
         "decision_read_from_provider": was_read,
         "legacy_fallback_used": False,
+    }
+
+
+def lease_row(
+    todo_id: str, lease: Lease | None, state: str, seconds_left: float, obstacle: Obstacle | None
+) -> JsonObject:
+    row = {
+        "todo_id": todo_id,
+        "active": state == "active",
+        "state": state,
+        "seconds_left": int(seconds_left),
+        "lease": lease.as_json() if lease else None,
+    }
+    if obstacle:
+        details = dict(obstacle.details)
+        if "resume_condition" in details:
+            row["resume_condition"] = details.pop("resume_condition")
+        row["executor_constraint"] = {"effective": False, "reason": obstacle.code, **details}
+    return row
+
+
+def inspection(facts: Facts, row: JsonObject, obstacle: Obstacle | None) -> JsonObject:
+    policy: JsonObject = {"supported": True, "execution_authority_granted": False}
+    if obstacle and obstacle.code == "handoff_mode_retired":
+        policy |= {"supported": False, "reason_code": obstacle.code, "reason": obstacle.reason}
+    # An unmet wait is shown even when it is not what stops a lease, or there is no lease.
+    wait = facts.wait(row["todo_id"])
+    return {
+        **heading("inspect"),
+        **row,
+        **(wait.details if wait else {}),
+        "execution_policy": policy,
+        "goal_id": facts.goal_id,
+        "handoff_mode": facts.mode,
+        "lease_path": facts.lease_path(row["todo_id"]),
     }
 
 

@@ -219,38 +219,13 @@ class Inspection:
 
     def as_row(self) -> JsonObject:
         """What differs between the leases of one Goal."""
-        row = {
-            "todo_id": self.todo_id,
-            "active": self.active,
-            "state": self.status,
-            "seconds_left": int(self.seconds_left),
-            "lease": self.lease.as_json() if self.lease else None,
-        }
-        if obstacle := self._obstacle:
-            details = dict(obstacle.details)
-            if "resume_condition" in details:
-                row["resume_condition"] = details.pop("resume_condition")
-            row["executor_constraint"] = {"effective": False, "reason": obstacle.code, **details}
-        return row
+        return responses.lease_row(
+            self.todo_id, self.lease, self.status, self.seconds_left, self._obstacle
+        )
 
     def as_json(self) -> JsonObject:
-        policy: JsonObject = {"supported": True, "execution_authority_granted": False}
-        if self._obstacle and self._obstacle.code == "handoff_mode_retired":
-            policy |= {"supported": False, "reason_code": "handoff_mode_retired"}
-            policy["reason"] = self.reason
-        facts = self._facts
-        # An unmet wait is shown even when it is not what stops a lease, or there is no lease.
-        wait = facts.wait(self.todo_id)
-        return {
-            **responses.heading("inspect"),
-            **self.as_row(),
-            **(wait.details if wait else {}),
-            "execution_policy": policy,
-            "goal_id": facts.goal_id,
-            "handoff_mode": facts.mode,
-            "lease_path": facts.lease_path(self.todo_id),
-            **self._reading.source(),
-        }
+        response = responses.inspection(self._facts, self.as_row(), self._obstacle)
+        return response | self._reading.source()
 
     def __repr__(self) -> str:
         return f"<Inspection of {self.todo_id}: {self.status}, {self.lease!r}>"

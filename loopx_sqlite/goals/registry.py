@@ -12,7 +12,7 @@ from typing import Any
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import Error, InvalidInput, InvalidJson, Refused
+from loopx_sqlite.contract.errors import Busy, Error, InvalidInput, InvalidJson, Refused
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.surroundings import Surroundings
 from loopx_sqlite.leases import names
@@ -23,6 +23,7 @@ RUNTIME_ROOT_VARIABLE = "LOOPX_SQLITE_RUNTIME_ROOT"
 """How `task-lease run` passes on its `--runtime-root`. It holds for $LOOPX_REGISTRY alone."""
 PROJECT_RUNTIME_ROOT = ".loopx/runtime"
 """Where a registry that we create keeps its stores, so that two projects never share a Goal."""
+_DECISION_ATTEMPTS = 3
 _GLOBAL_REGISTRY = "registry.global.json"
 _ENVELOPE = "loopx_project_registry_envelope_v1"
 _HEADER_KEYS = {"schema_version", "minimum_writer_protocol", "payload_sha256"}
@@ -241,4 +242,16 @@ def _no_default_root(reason: str) -> InvalidInput:
         "invalid_runtime_root",
         f"there is no default runtime root: {reason}. Nothing was written. "
         "Name one with --runtime-root.",
+    )
+
+
+def decision_attempts(sources: str) -> Iterator[int]:
+    """For deciding from files that are edited under other locks, such as the registry.
+
+    Leave the loop once they are found unchanged after the decision. It raises if they never are.
+    """
+    yield from range(_DECISION_ATTEMPTS)
+    raise Busy(
+        "authority_source_changed",
+        f"{sources} changed while deciding. Nothing was written. Try again.",
     )

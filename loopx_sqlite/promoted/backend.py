@@ -20,7 +20,7 @@ from loopx_sqlite.contract.errors import (
 from loopx_sqlite.contract.store import FULL, Commit, Conflict, Head, Store
 from loopx_sqlite.goals import fence, gitignore, selector
 from loopx_sqlite.goals.authority import Authority
-from loopx_sqlite.goals.registry import Registry
+from loopx_sqlite.goals.registry import Registry, decision_attempts
 from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import acquisition, members, room
 from loopx_sqlite.leases.lease import Lease
@@ -36,7 +36,6 @@ from loopx_sqlite.results import Reading
 
 RETRY_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.05
-_DECISION_ATTEMPTS = 3
 
 
 class PromotedGoal:
@@ -152,20 +151,20 @@ class PromotedGoal:
         state = self._state_at(head)
         # Ending a lease needs nobody's permission.
         needs_agents = operation.action not in ("release", "revoke")
-        # The registry is edited under another lock, so an agent may be removed while we decide.
-        for _ in range(_DECISION_ATTEMPTS):
+        for _ in decision_attempts("the registry"):  # An agent may be removed while we decide.
             registry = self.registry() if needs_agents else self._registry
             agents = registry.agents(self._goal_id) if needs_agents else []
             decision = operation.decide(self._facts(store, state, agents, is_under_lock=True))
             if not needs_agents or self.registry().text == registry.text:
                 break
-        else:
-            raise _changed("authority_source_changed", "the registry")
         projection, events = state.after(operation.operation_id, decision)
         if events and operation.takes_room:
             room.require(self._goal_id, len(projection.text), state.leases, len(decision.leases))
         if fence.read_text(self.authority.layout) != fence_text:
-            raise _changed(f"canonical_{operation.action}_fence_changed", "the Goal's fence")
+            raise Busy(
+                f"canonical_{operation.action}_fence_changed",
+                "the Goal's fence changed while deciding. Nothing was written. Try again.",
+            )
         try:
             return Commit(
                 expected_revision=head.revision,
@@ -256,7 +255,3 @@ def _witness(store: Store, outcome: Outcome) -> Outcome:
     if outcome.entry and isinstance(store, WitnessedStore):
         store.acknowledge(outcome.entry.cursor)
     return outcome
-
-
-def _changed(code: str, what: str) -> Busy:
-    return Busy(code, f"{what} changed while deciding. Nothing was written. Try again.")

@@ -10,14 +10,13 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
-    Busy,
     Error,
     GoalUnavailable,
     OutcomeUnknown,
     Refused,
     StoreUnavailable,
 )
-from loopx_sqlite.goals.registry import Registry
+from loopx_sqlite.goals.registry import Registry, decision_attempts
 from loopx_sqlite.leases.acquisition import spent_key
 from loopx_sqlite.leases.checks import require
 from loopx_sqlite.leases.facts import Decision, Facts
@@ -35,8 +34,6 @@ from loopx_sqlite.results import Reading
 from loopx_sqlite.unpromoted import legacy
 from loopx_sqlite.unpromoted.lease_files import LeaseFiles, ReceiptFile
 from loopx_sqlite.unpromoted.markdown import Document
-
-_DECISION_ATTEMPTS = 3
 
 
 class FileFacts(Facts):
@@ -180,8 +177,7 @@ class UnpromotedGoal:
 
     def _decide(self, operation: LeaseChange, leases: LeaseFiles) -> Decision:
         request = operation.request
-        # The registry and the Markdown are edited under other locks.
-        for _ in range(_DECISION_ATTEMPTS):
+        for _ in decision_attempts("the registry or the Markdown"):
             registry = self._registry()
             source = self._source(registry)
             if isinstance(source, Document):
@@ -193,11 +189,8 @@ class UnpromotedGoal:
             agents = registry.agents(request.goal_id)
             decision = _admit(FileFacts(source, leases, agents, self._clock()), leases, operation)
             if self._registry().text == registry.text and self._source(registry) is source:
-                return decision
-        raise Busy(
-            "authority_source_changed",
-            "the registry or the Markdown changed while deciding. Nothing was written. Try again.",
-        )
+                break
+        return decision
 
     def _source(self, registry: Registry) -> Document | Error:
         try:

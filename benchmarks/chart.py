@@ -12,23 +12,24 @@ _BARS_LEFT, _LONGEST_BAR = 125, 215
 
 def draw(figures):
     scale = figures.scale
-    one, several, _ = scale.processes
     renewals = {label: figures.get("renewal", system) for system, label in SYSTEMS.items()}
-    renewals["LoopX, 8 KiB Goal"] = figures.get("writes", "renew/8KiB", "loopx", "median_ms")
-
-    def drain(processes):
-        return {label: figures.drain(system, processes) for system, label in SYSTEMS.items()}
-
-    rate = "Tasks a second. Longer is better."
+    drains = {label: figures.drain(system, 1) for system, label in SYSTEMS.items()}
+    size = scale.sizes[:2][-1]
+    beside_loopx = {
+        f"{tool}, {how}": figures.get("writes", f"{job}/{size}", tool.lower(), "median_ms")
+        for tool in ("Ours", "LoopX")
+        for job, how in (("command", "command"), ("renew", "in process"))
+    }
+    time, rate = "In ms. Shorter is better.", "Tasks a second. Longer is better."
     panels = [
         _line(
             "A Goal's age, on SQLite",
             "Add, acquire and complete, in ms, by finished Todos.",
             {age: figures.get("age", f"lives/{age}") for age in scale.ages},
         ),
-        _bars("One renewal", "In ms. Shorter is better.", renewals, best_is_largest=False),
-        _bars(f"Draining {scale.backlog:,} tasks with one process", rate, drain(one)),
-        _bars(f"The same with {several} processes", rate, drain(several)),
+        _bars(f"A renewal beside LoopX, at {size}", time, beside_loopx, best_is_largest=False),
+        _bars("A renewal beside etcd and Absurd", time, renewals, best_is_largest=False),
+        _bars(f"Draining {scale.backlog:,} tasks with one process", rate, drains),
     ]
     width, height = 2 * PANEL_WIDTH, 2 * PANEL_HEIGHT
     parts = [

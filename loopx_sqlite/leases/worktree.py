@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import InvalidInput
+from loopx_sqlite.contract.errors import Busy, InvalidInput
 from loopx_sqlite.leases.scopes import covers
 
 _DEFAULT_PORTS = {"git": 9418, "http": 80, "https": 443, "ssh": 22}
@@ -94,11 +94,22 @@ def _refusing(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise _invalid(f"{error.filename}: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise _unanswered(path, f"took over {error.timeout:g} s") from error
     except subprocess.CalledProcessError as error:
+        if error.returncode < 0:
+            raise _unanswered(path, "was killed") from error
         said = os.fsdecode(error.stderr).partition("\n")[0]  # Such as that it is another user's.
         raise _invalid(f"{path} is not a Git worktree with a usable origin ({said})") from error
     except (subprocess.SubprocessError, ValueError) as error:
         raise _invalid(f"{path} is not a Git worktree with a usable origin") from error
+
+
+def _unanswered(path: str, why: str) -> Busy:
+    return Busy(
+        "worktree_check_unfinished",
+        f"git {why} while it looked at the worktree {path}. Nothing was written. Try again.",
+    )
 
 
 def _covers(scopes: Sequence[str], path: str) -> bool:

@@ -14,8 +14,12 @@ from typing import NamedTuple
 from tests.fleet.agent import COMMAND_FAILED
 
 TREE = ["src/a.py", "src/b.py", "docs/a.md"]
-# Besides refusals: a request may meet an edit of the registry, or a move that was killed.
-EXPECTED_ERRORS = {"authority_source_changed", "authority_replacement_unfinished"}
+# Besides refusals: a request may meet an edit of the registry, or a move or git that was killed.
+EXPECTED_ERRORS = {
+    "authority_source_changed",
+    "authority_replacement_unfinished",
+    "worktree_check_unfinished",
+}
 # Of `run`: the command ended, the lease was not obtained or was lost, or the disturber killed it.
 EXPECTED_EXITS = {0, COMMAND_FAILED, 75, -9}
 

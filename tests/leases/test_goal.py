@@ -252,3 +252,13 @@ def test_a_worktree_must_be_linked_and_keep_its_scopes_inside_it(checkouts):
         with refusal("invalid_worktree_lease_request"):
             worktree.observe(str(path), scopes)
     assert worktree.observe(str(left), ["docs/"])["repository"] == "git:example.org/team/one"
+
+
+def test_a_git_that_is_killed_is_not_taken_for_a_bad_worktree(project, tmp_path, monkeypatch):
+    git = tmp_path / "git"
+    git.write_text("#!/bin/sh\nkill -KILL $$\n")
+    git.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(Busy, match="git was killed") as refused:
+        project.acquire(write_scopes=["src/"], write_worktree=tmp_path)
+    assert refused.value.code == "worktree_check_unfinished"

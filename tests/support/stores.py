@@ -10,6 +10,7 @@ from file_provider import store as file
 from loopx_sqlite.contract.store import Applied, Commit
 from loopx_sqlite.nokv.envelope import envelope_path
 from loopx_sqlite.nokv.store import NoKVStore
+from loopx_sqlite.sqlite import paths
 from loopx_sqlite.sqlite import store as sqlite
 from tests.nokv import servers as nokv
 from tests.support import postgres
@@ -36,7 +37,7 @@ class Site:
         elif self.provider == "file":
             store = file.FileStore(file.store_path(self.directory, goal_id), goal_id, **options)
         else:
-            path = sqlite.store_path(self.directory, goal_id)
+            path = paths.store_path(self.directory, goal_id)
             store = sqlite.SqliteStore(path, goal_id, **options)
         self._opened.append(store)
         return store
@@ -63,7 +64,7 @@ class Site:
         if self.provider == "file":
             return {path.name: path.read_bytes() for path in self.directory.iterdir()}
         database = apsw.Connection(
-            sqlite.store_path(self.directory, GOAL), flags=apsw.SQLITE_OPEN_READWRITE
+            paths.store_path(self.directory, GOAL), flags=apsw.SQLITE_OPEN_READWRITE
         )
         try:
             tables = "metadata", "commits", "checkpoints", "head"

@@ -49,7 +49,8 @@ class Litestream:
             path = f"{self._project.directory}/copy-{time.monotonic_ns()}.sqlite"
             if self.run("restore", "-o", path) == 0:
                 with closing(file_target(path).store) as store:
-                    if history_of(store) == wanted:
+                    # The replica passes through any damage that a test has done and mended.
+                    if not list(store.audit()) and history_of(store) == wanted:
                         return path
             assert time.monotonic() < deadline, "the replica never caught up"
             time.sleep(0.1)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from file_provider import store as file_store
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.store import Applied, Commit
+from loopx_sqlite.sqlite import paths as sqlite_paths
 from loopx_sqlite.sqlite import store as sqlite_store
 from tests.support import strategies
 from tools.peer.loopx import Driver
@@ -22,9 +23,9 @@ class Stores:
     def __init__(self, driver, provider, directory):
         self._where = (provider, directory, GOAL_ID)
         self._driver = driver
-        module = sqlite_store if provider == "sqlite" else file_store
-        kind = module.SqliteStore if provider == "sqlite" else module.FileStore
-        self.open = lambda: closing(kind(module.store_path(directory, GOAL_ID), GOAL_ID))
+        paths = sqlite_paths if provider == "sqlite" else file_store
+        kind = sqlite_store.SqliteStore if provider == "sqlite" else file_store.FileStore
+        self.open = lambda: closing(kind(paths.store_path(directory, GOAL_ID), GOAL_ID))
 
     def loopx(self, method, *args):
         return self._driver.store(*self._where, method, *args)

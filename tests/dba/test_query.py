@@ -3,8 +3,6 @@
 import csv
 import hashlib
 import io
-import os
-import pty
 import subprocess
 
 import pytest
@@ -12,7 +10,7 @@ import pytest
 from loopx_sqlite import testing
 from loopx_sqlite.dba.query import readonly
 from loopx_sqlite.sqlite.damage.rows import unguarded
-from tests.support.cli import EXECUTABLE, call
+from tests.support.cli import EXECUTABLE, call, shown_on_a_terminal
 from tests.support.goals import Project
 
 WRITES = [
@@ -171,12 +169,8 @@ def test_no_text_reaches_a_spreadsheet_as_a_formula(store):
 
 
 def test_csv_is_escaped_on_a_terminal(store):
-    ours, theirs = pty.openpty()
-    command = [*EXECUTABLE, "db", "query", "--path", store, "--format=csv", "SELECT char(27) AS c"]
-    subprocess.run(command, stdout=theirs, check=True)
-    assert os.read(ours, 100).split() == [b"c", b"\\u001b"]
-    os.close(ours)
-    os.close(theirs)
+    query = ["db", "query", "--path", store, "--format=csv", "SELECT char(27) AS c"]
+    assert shown_on_a_terminal("stdout", *query).split() == [b"c", b"\\u001b"]
 
 
 def test_endless_rows_stream_until_the_reader_leaves(store):

@@ -1,7 +1,6 @@
 """`db verify` and `db drill`, on Goals and on bare files."""
 
 import os
-import pty
 import subprocess
 import sys
 from contextlib import closing
@@ -12,7 +11,7 @@ import pytest
 from loopx_sqlite import testing
 from loopx_sqlite.cli.base import GOAL_ID_VARIABLE
 from loopx_sqlite.goals import witness
-from tests.support.cli import EXECUTABLE, call
+from tests.support.cli import call, shown_on_a_terminal
 from tests.support.goals import GOAL_ID, PROVIDERS, Project
 from tests.support.postgres import postgres_dsn, postgres_server  # noqa: F401
 
@@ -151,14 +150,9 @@ def test_one_window_is_proved_without_the_others(tmp_path):
 
 def test_progress_shows_on_a_terminal_and_nowhere_else(tmp_path):
     path = testing.build(tmp_path / "store.sqlite", 70)
-    screen, terminal = pty.openpty()
-    try:
-        command = [*EXECUTABLE, "db", "verify", "--path", path]
-        subprocess.run(command, stderr=terminal, stdout=subprocess.DEVNULL, check=True)
-        assert b"100%  70 of 70 commits" in os.read(screen, 4096)
-    finally:
-        os.close(screen)
-        os.close(terminal)
+    assert b"100%  70 of 70 commits" in shown_on_a_terminal(
+        "stderr", "db", "verify", "--path", path
+    )
     assert verify(path).stderr == ""
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 from click.testing import CliRunner
@@ -42,3 +43,18 @@ def spawn(*arguments, stdin=None, env=None, cwd=None, timeout=60):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+def shown_on_a_terminal(stream, *arguments):
+    """All that a real process writes to `stream`, "stdout" or "stderr", when that is a terminal."""
+    screen, terminal = os.openpty()
+    streams = {"stdout": subprocess.DEVNULL, stream: terminal}
+    with subprocess.Popen([*EXECUTABLE, *map(str, arguments)], **streams) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # Linux ends a terminal's output with EIO.
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert process.returncode == 0, shown
+    return shown

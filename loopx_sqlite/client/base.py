@@ -17,13 +17,10 @@ from loopx_sqlite.leases import members, names
 from loopx_sqlite.leases.retention import DEFAULT_KEEP_FINISHED, Configuration, Retention
 from loopx_sqlite.leases.times import Clock
 from loopx_sqlite.promoted.backend import PromotedGoal
-from loopx_sqlite.results import (
-    Inspection,
-    Reading,
-    Result,
-)
+from loopx_sqlite.results import Inspection, Reading, Result
 
 if TYPE_CHECKING:
+    from loopx_sqlite.goals.worktree import Worktree
     from loopx_sqlite.unpromoted.backend import UnpromotedGoal
 
 C = TypeVar("C", bound="BaseClient")
@@ -39,6 +36,14 @@ def across_moves(method: Callable[Concatenate[C, P], T]) -> Callable[Concatenate
         return client.authority.across_moves(lambda: method(client, *args, **kwargs))
 
     return read
+
+
+def worktree_at(path: Path | None) -> "Worktree | None":
+    if path is None:
+        return None
+    from loopx_sqlite.goals.worktree import Worktree  # It brings in subprocess.
+
+    return Worktree(path)
 
 
 class BaseClient:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from loopx_sqlite.client.base import BaseClient, across_moves
+from loopx_sqlite.client.base import BaseClient, across_moves, worktree_at
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.goals.registry import Path
 from loopx_sqlite.leases import names, scopes
@@ -16,12 +16,7 @@ from loopx_sqlite.leases.revocation import DEFAULT_DELAY_SECONDS, Revocation
 from loopx_sqlite.leases.rules import LeaseChange
 from loopx_sqlite.promoted import history
 from loopx_sqlite.promoted.history import Follower, LeaseEvent
-from loopx_sqlite.results import (
-    Inspection,
-    LeaseResult,
-    ReleaseResult,
-    RevokeResult,
-)
+from loopx_sqlite.results import Inspection, LeaseResult, ReleaseResult, RevokeResult
 
 _FOLLOW_PAUSE_SECONDS = 0.1
 
@@ -60,8 +55,10 @@ class LeaseClient(BaseClient):
             expected_version,
             ttl_seconds,
             write_scopes=write_scopes,
-            write_worktree=None if write_worktree is None else os.fspath(write_worktree),
         )
+        if worktree := worktree_at(write_worktree):
+            worktree.check_scopes(request.write_scopes)
+            request.write_workspace = worktree.record
         return LeaseResult(self._backend().run(LeaseChange(request)), request)
 
     def acquire_next(
@@ -81,7 +78,7 @@ class LeaseClient(BaseClient):
             owner=owner,
             key=idempotency_key,
             ttl_seconds=ttl_seconds,
-            write_worktree=None if write_worktree is None else os.fspath(write_worktree),
+            workspace=worktree_at(write_worktree),
         )
         promoted = self._require_promoted()
         while True:

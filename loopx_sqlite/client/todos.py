@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import BinaryIO, cast, get_args
 
-from loopx_sqlite.client.base import BaseClient, across_moves
+from loopx_sqlite.client.base import BaseClient, across_moves, worktree_at
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.errors import Refused
@@ -68,9 +68,7 @@ class TodoClient(BaseClient):
     @across_moves
     def backlog(self, owner: str, *, write_worktree: Path | None = None) -> Backlog:
         """How much is left that `owner` could take. Takes no lock and writes nothing."""
-        workspace = picking.workspace_of(
-            None if write_worktree is None else os.fspath(write_worktree)
-        )
+        workspace = worktree_at(write_worktree)
         owner, facts = names.agent(owner), self._read().facts
         picking.require_worker(facts, owner)
         return Survey(facts, owner, workspace).backlog()

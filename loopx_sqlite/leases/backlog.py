@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.leases import claims, dependencies, gates, members, scopes, waits
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.todo import DEFAULT_PRIORITY, Todo
-
-if TYPE_CHECKING:
-    from loopx_sqlite.leases.workspace import Workspace
+from loopx_sqlite.leases.workspace import Workspace
 
 Standing = Literal[
     "ready", "held", "waiting", "blocked", "done", "cancelled", "deferred", "unavailable"
@@ -36,7 +34,7 @@ class Survey:
     """The Todos as one agent finds them; or, without `owner`, as any agent would."""
 
     def __init__(
-        self, facts: Facts, owner: str | None = None, workspace: "Workspace | None" = None
+        self, facts: Facts, owner: str | None = None, workspace: Workspace | None = None
     ) -> None:
         """`workspace` is the worktree that the agent's scopes would be reserved in."""
         if owner and (unknown := claims.unregistered_owner(facts, owner)):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases import names, scopes, waits
 from loopx_sqlite.leases.todo import DEFAULT_PRIORITY, PRIORITIES
+from loopx_sqlite.leases.workspace import checked_repository
 
 MAX_ATTEMPTS = 1000
 
 _PRIORITY_PREFIX = r"(?i)\[(P\d+)(?:[- ][^\]]*)?\] ?(.+)"
-_REPOSITORY = r"(?a)git:[a-z0-9.-]+(:\d+)?/[\w.~+/-]+"
 
 
 class Draft(NamedTuple):
@@ -97,18 +97,6 @@ def checked_attempts(count: int | None) -> int | None:
     if count is None:
         return None
     return names.whole_number("invalid_max_attempts", "most attempts", count, 1, MAX_ATTEMPTS)
-
-
-def checked_repository(given: str) -> str:
-    from loopx_sqlite.leases.worktree import repository_name  # It brings in subprocess.
-
-    text = names.trimmed(given)
-    name = text if re.fullmatch(_REPOSITORY, text) else repository_name(text)
-    if name is None:
-        rule = "the origin's URL, without credentials, or git:HOST/PATH"
-        # It is not quoted, because it may hold a password.
-        raise names.invalid("invalid_task_repository", "task repository", "...", rule)
-    return name
 
 
 def _listed(value: str | Sequence[str] | None) -> Sequence[str]:

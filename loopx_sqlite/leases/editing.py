@@ -13,6 +13,7 @@ from loopx_sqlite.leases.failures import BLOCKED_NOTE, TAKEN_BY_NEXT, unmarked
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.todo import Todo
+from loopx_sqlite.leases.workspace import checked_repository
 
 
 class _Edit(Operation):
@@ -90,7 +91,7 @@ class Update(_Edit):
         if write_scopes is not None:
             self._reserved["required_write_scopes"] = scopes.checked(write_scopes) or None
         if task_repository is not None:
-            checked = drafts.checked_repository(task_repository) if task_repository else None
+            checked = checked_repository(task_repository) if task_repository else None
             self._reserved["task_repository"] = checked
         self._max_attempts = drafts.checked_attempts(max_attempts)
         options = [self._priority, self._title, self._waits, self._reserved, self._max_attempts]

@@ -1,7 +1,5 @@
 """`acquire --next`: picking a Todo and leasing it, in one commit."""
 
-from typing import TYPE_CHECKING
-
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
@@ -12,9 +10,7 @@ from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.request import Request
 from loopx_sqlite.leases.todo import Todo
-
-if TYPE_CHECKING:
-    from loopx_sqlite.leases.workspace import Workspace
+from loopx_sqlite.leases.workspace import Workspace
 
 NO_TODO_READY = "no_todo_ready"
 
@@ -37,12 +33,12 @@ class NextAcquisition(Operation):
         owner: str,
         key: str,
         ttl_seconds: int | None,
-        write_worktree: str | None,
+        workspace: Workspace | None,
     ) -> None:
         self._goal_id, self._owner, self._key = goal_id, names.agent(owner), names.key(key)
         self._ttl_seconds = request.checked_ttl(ttl_seconds)
-        self._workspace = workspace_of(write_worktree)
-        place = self._workspace.record if self._workspace else None
+        self._workspace = workspace
+        place = workspace.record if workspace else None
         identity = [goal_id, self._owner, self._key]
         self.operation_id = f"lease-acquire-next:{canonical.digest(identity)}"
         self.request_digest = canonical.digest([identity, self._ttl_seconds, place])
@@ -92,14 +88,6 @@ class NextAcquisition(Operation):
         lease = granted | {failures.TAKEN_BY_NEXT: True}
         result = decision.result | {"lease": lease, "todo_id": todo.todo_id, "todo": todo.record}
         return Decision(result, [*ended, lease])
-
-
-def workspace_of(path: str | None) -> "Workspace | None":
-    if path is None:
-        return None
-    from loopx_sqlite.leases.workspace import Workspace  # It brings in subprocess.
-
-    return Workspace(path)
 
 
 def require_worker(facts: Facts, owner: str) -> None:

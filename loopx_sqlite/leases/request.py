@@ -1,4 +1,4 @@
-"""A lease request: normalised, checked and frozen, with the identity that makes resending safe."""
+"""A lease request: normalised and checked, with the identity that makes resending safe."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,7 @@ class Request:
     ttl_seconds: int | None = None
     write_scopes: Sequence[str] = ()
     write_workspace: JsonObject | None = None
+    """Set by the caller, who alone can look at the worktree."""
 
     def __init__(
         self,
@@ -33,7 +34,6 @@ class Request:
         new_key: str | None = None,
         transfer_claim: bool = False,
         write_scopes: Sequence[str] = (),
-        write_worktree: str | None = None,
     ) -> None:
         self.action = action
         self.goal_id = goal_id
@@ -52,10 +52,6 @@ class Request:
         self.expected_version = expected_version
         if write_scopes:
             self.write_scopes = scopes.checked(write_scopes)
-        if write_worktree is not None:
-            from loopx_sqlite.leases import worktree  # It brings in subprocess.
-
-            self.write_workspace = worktree.observe(write_worktree, self.write_scopes)
 
     def digests(self) -> tuple[str, str]:
         """Of the identity, which names the operation; and of all that a resend must repeat."""

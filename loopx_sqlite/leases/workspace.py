@@ -1,25 +1,54 @@
-"""The worktree that an agent takes its next Todo in."""
+"""Where work is done: a Todo's repository, and an agent's checkout of it."""
 
-from loopx_sqlite.contract.errors import InvalidInput
-from loopx_sqlite.leases import worktree
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.leases import names
+
+_REPOSITORY = r"(?a)git:[a-z0-9.-]+(:\d+)?/[\w.~+/-]+"
+_DEFAULT_PORTS = {"git": 9418, "http": 80, "https": 443, "ssh": 22}
 
 
-class Workspace:
-    """Made for one request, since it remembers what it saw of the worktree's files."""
+class Workspace(Protocol):
+    """The checkout in which an agent's write scopes are reserved."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self.record = worktree.identify(path)
-        """A lease's `write_workspace`."""
-        self._confined: dict[tuple[str, ...], bool] = {}
+    record: JsonObject
+    """A lease's `write_workspace`."""
 
-    def confines(self, scopes: list[str]) -> bool:
-        """Whether no write within `scopes` can leave the worktree, by `.git` or through a link."""
-        if (key := tuple(scopes)) not in self._confined:
-            try:
-                worktree.check_scopes(self._path, scopes)
-            except InvalidInput:
-                self._confined[key] = False
-            else:
-                self._confined[key] = True
-        return self._confined[key]
+    def confines(self, scopes: Sequence[str]) -> bool:
+        """Whether no write within `scopes` can leave the checkout, by `.git` or through a link."""
+
+
+def checked_repository(given: str) -> str:
+    text = names.trimmed(given)
+    name = text if re.fullmatch(_REPOSITORY, text) else repository_name(text)
+    if name is None:
+        rule = "the origin's URL, without credentials, or git:HOST/PATH"
+        # It is not quoted, because it may hold a password.
+        raise names.invalid("invalid_task_repository", "task repository", "...", rule)
+    return name
+
+
+def repository_name(remote: str) -> str | None:
+    """`git:<host>[:port]/<path>`, however the remote is spelled. None if it names no server."""
+    from urllib.parse import urlsplit  # It takes longer to import than a renewal to run.
+
+    if "://" not in remote:
+        host, _, path = remote.partition(":")
+        remote = f"ssh://{host}/{path}"
+    try:
+        url = urlsplit(remote)
+        port = "" if url.port in (None, _DEFAULT_PORTS.get(url.scheme)) else f":{url.port}"
+    except ValueError:
+        return None
+    parts = [part for part in url.path.split("/") if part]
+    name = f"git:{url.hostname or ''}{port}/{'/'.join(parts).removesuffix('.git')}"
+    if (
+        url.scheme not in _DEFAULT_PORTS
+        or any((url.password, url.query, url.fragment, {".", ".."}.intersection(parts)))
+        or not re.fullmatch(_REPOSITORY, name)
+    ):
+        return None
+    return name

@@ -8,7 +8,7 @@ import pytest
 
 from loopx_sqlite import Busy
 from loopx_sqlite.contract.canonical import digest
-from loopx_sqlite.leases import worktree
+from loopx_sqlite.goals import worktree
 from tests.support.goals import START, refusal
 
 
@@ -250,8 +250,9 @@ def test_a_worktree_must_be_linked_and_keep_its_scopes_inside_it(checkouts):
         (main.parent, ["a"]),
     ):
         with refusal("invalid_worktree_lease_request"):
-            worktree.observe(str(path), scopes)
-    assert worktree.observe(str(left), ["docs/"])["repository"] == "git:example.org/team/one"
+            worktree.Worktree(path).check_scopes(scopes)
+    worktree.Worktree(left).check_scopes(["docs/"])
+    assert worktree.Worktree(left).record["repository"] == "git:example.org/team/one"
 
 
 def test_a_git_that_is_killed_is_not_taken_for_a_bad_worktree(project, tmp_path, monkeypatch):

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from loopx_sqlite.leases import times, worktree
+from loopx_sqlite.goals import worktree
+from loopx_sqlite.leases import times
 from tests.support.goals import START, Project, refusal
 
 

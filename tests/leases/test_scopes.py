@@ -6,7 +6,8 @@ from itertools import combinations_with_replacement, product
 
 import pytest
 
-from loopx_sqlite.leases import scopes, worktree
+from loopx_sqlite.goals import worktree
+from loopx_sqlite.leases import scopes
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.scopes import covers, overlap
 

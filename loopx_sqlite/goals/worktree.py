@@ -7,79 +7,66 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
-from urllib.parse import urlsplit
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Busy, InvalidInput
 from loopx_sqlite.leases.scopes import covers
+from loopx_sqlite.leases.workspace import repository_name
 
-_DEFAULT_PORTS = {"git": 9418, "http": 80, "https": 443, "ssh": 22}
 _WAIT_SECONDS = 5
 
 
-def observe(path: str, scopes: Sequence[str]) -> JsonObject:
-    """The `write_workspace` of a lease on `scopes` in the worktree at `path`."""
-    workspace = identify(path)
-    check_scopes(path, scopes)
-    return workspace
+class Worktree:
+    """A `Workspace`, made for one request, since it remembers what it saw of the files."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        """Asks git. `record` holds digests, so that no local path is stored."""
+        self._path = os.fspath(path)
+        self._confined: dict[tuple[str, ...], bool] = {}
+        with _refusing(self._path):
+            self._root = _root(self._path)
+            self.record = _identify(self._root)
+
+    def check_scopes(self, scopes: Sequence[str]) -> None:
+        """Refuse scopes through which a write could leave the worktree. Walks what they reach."""
+        if not scopes:
+            raise _invalid("it needs at least one write scope")
+        if _covers(scopes, ".git"):
+            raise _invalid("its scopes cover .git, which every worktree shares")
+        with _refusing(self._path):
+            for link in _links_in_reach(self._root, scopes):
+                # A write through it could land in a checkout that another lease covers.
+                if not _links_to_own_file(self._root, os.path.join(self._root, link), scopes):
+                    raise _invalid(f"{link} is a link, and not straight to a file in its scopes")
+
+    def confines(self, scopes: Sequence[str]) -> bool:
+        if (key := tuple(scopes)) not in self._confined:
+            try:
+                self.check_scopes(scopes)
+                self._confined[key] = True
+            except InvalidInput:
+                self._confined[key] = False
+        return self._confined[key]
 
 
-def identify(path: str) -> JsonObject:
-    """Asks git. The answer holds digests, so that no local path is stored."""
-    with _refusing(path):
-        root = _root(path)
-        asked = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
-        top, own, common = (
-            os.path.realpath(os.path.join(root, _run("git", "-C", root, "rev-parse", question)))
-            for question in asked
-        )
-        if top != root or own == common:
-            raise _invalid(f"{root} is not the root of a checkout made by `git worktree add`")
-        repository = repository_name(_run("git", "-C", root, "remote", "get-url", "origin"))
-        if repository is None:
-            raise _invalid("its origin is not the address of a Git server, free of credentials")
-        return {
-            "host": _digest(_machine_id()),
-            "common_directory": _directory_id(common),
-            "worktree": _directory_id(root),
-            "repository": repository,
-        }
-
-
-def check_scopes(path: str, scopes: Sequence[str]) -> None:
-    """Refuse scopes through which a write could leave the worktree. Walks what they reach."""
-    if not scopes:
-        raise _invalid("it needs at least one write scope")
-    if _covers(scopes, ".git"):
-        raise _invalid("its scopes cover .git, which every worktree shares")
-    with _refusing(path):
-        root = _root(path)
-        for link in _links_in_reach(root, scopes):
-            # A write through it could land in a checkout that another lease covers.
-            if not _links_to_own_file(root, os.path.join(root, link), scopes):
-                raise _invalid(f"{link} is a link, and not straight to a file in its scopes")
-
-
-def repository_name(remote: str) -> str | None:
-    """`git:<host>[:port]/<path>`, however the remote is spelled. None if it names no server."""
-    if "://" not in remote:
-        host, _, path = remote.partition(":")
-        remote = f"ssh://{host}/{path}"
-    try:
-        url = urlsplit(remote)
-        port = "" if url.port in (None, _DEFAULT_PORTS.get(url.scheme)) else f":{url.port}"
-    except ValueError:
-        return None
-    parts = [part for part in url.path.split("/") if part]
-    name = f"git:{url.hostname or ''}{port}/{'/'.join(parts).removesuffix('.git')}"
-    if (
-        url.scheme not in _DEFAULT_PORTS
-        or any((url.password, url.query, url.fragment, {".", ".."}.intersection(parts)))
-        or not re.fullmatch(r"git:[a-z0-9.-]+(:\d+)?/[\w.~+/-]+", name, re.ASCII)
-    ):
-        return None
-    return name
+def _identify(root: str) -> JsonObject:
+    asked = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
+    top, own, common = (
+        os.path.realpath(os.path.join(root, _run("git", "-C", root, "rev-parse", question)))
+        for question in asked
+    )
+    if top != root or own == common:
+        raise _invalid(f"{root} is not the root of a checkout made by `git worktree add`")
+    repository = repository_name(_run("git", "-C", root, "remote", "get-url", "origin"))
+    if repository is None:
+        raise _invalid("its origin is not the address of a Git server, free of credentials")
+    return {
+        "host": _digest(_machine_id()),
+        "common_directory": _directory_id(common),
+        "worktree": _directory_id(root),
+        "repository": repository,
+    }
 
 
 def _root(path: str) -> str:

@@ -3,8 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.deltas import checkpoint_of
@@ -27,8 +27,11 @@ from loopx_sqlite.sqlite.connection import Database, Transaction
 from loopx_sqlite.sqlite.live_window import LiveWindow
 from loopx_sqlite.sqlite.proved import ProvedHead
 
-_T = TypeVar("_T")
 _LAST_CURSOR = 2**63 - 1
+
+
+class _NoStore(Exception):
+    """The file is yet to be made, so it reads as an empty store."""
 
 
 class SqliteStore:
@@ -72,7 +75,9 @@ class SqliteStore:
         return self._database.writing()
 
     def identity(self) -> str | None:
-        return self._read(self._proved.prove_identity, None)
+        with suppress(_NoStore), self._transaction() as tx:
+            return self._proved.prove_identity(tx)
+        return None
 
     def create(self) -> str:
         if not self._existing_only and self.goal_id and not os.path.exists(self.path):
@@ -85,35 +90,107 @@ class SqliteStore:
         return identity
 
     def head(self) -> Head | None:
-        prove = self._proved.prove
-        return self._database.first_read(prove) or self._read(prove, None)
+        if head := self._database.first_read(self._proved.prove):
+            return head
+        with suppress(_NoStore), self._transaction() as tx:
+            return self._proved.prove(tx)
+        return None
 
     def commit(self, request: Commit) -> Applied | Conflict:
+        """Append a new operation, or acknowledge an identical one that is already in history."""
         basis = _basis_cursor(request.expected_revision)
-        with self._write() as tx:
-            return self._commit(tx, request, basis)
+        with self._transaction(write=True) as tx:
+            head = self._proved.prove(tx)
+            # Replay outranks CAS: a retry's basis is stale because its first attempt landed.
+            if cursor := _find_and_prove(tx, request.operation_id):
+                digest = _digest(tx, request, cursor)
+                if conflict := tx.first("check_replay", cursor=cursor, commit_digest=digest):
+                    return _conflict(conflict[1], head)
+                return Applied(cursor, self._proved.revision(cursor), digest)
+            if conflict := tx.first("check_basis", expected_revision=request.expected_revision):
+                digest = _digest(tx, request, basis + 1)
+                self._prove_absent(tx, head, request.operation_id, basis + 1, digest)
+                return _conflict(conflict[1], head)
+            # This proves the live window too, so that whatever is acknowledged can be replayed.
+            self._prove_absent(tx, head, request.operation_id)
+            return self._append_and_commit(tx, request, head)
 
     def receipt(self, operation_id: str) -> Entry | None:
-        return self._read(lambda tx: self._receipt(tx, operation_id), None)
+        with suppress(_NoStore), self._transaction() as tx:
+            if cursor := self._find_just_appended(tx, operation_id):
+                return self._entries(tx, cursor, cursor)[0]
+            head = self._proved.prove(tx)
+            if not canonical.is_plain_text(operation_id):
+                return None
+            if cursor := _find_and_prove(tx, operation_id):
+                return self._entries(tx, cursor, cursor)[0]
+            self._prove_absent(tx, head, operation_id)
+        return None
 
     def scan(self, after: int = 0, limit: int = 100) -> Page:
         check_scan(after, limit)
-        page = self._read(lambda tx: self._scan(tx, after, limit), None)
-        if page is None and after:
-            raise scan_out_of_range(after, 0)
-        return page or Page([], has_more=False)
+        newest = 0
+        with suppress(_NoStore), self._transaction() as tx:
+            head = self._proved.prove(tx)
+            newest = head.cursor if head else 0
+            if after < newest:
+                last = min(after + limit, newest)
+                has_more = last < newest
+                # `has_more` is a claim about the next commit, so that one is proved too.
+                states = proofs.prove_states(tx, after + 1, last + has_more)
+                entries = self._entries(tx, after + 1, last)
+                return Page(list(zip(entries, map(Projection, states), strict=False)), has_more)
+        if after > newest:
+            raise scan_out_of_range(after, newest)
+        return Page([], has_more=False)
 
     def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
         check_scan(before or 0, limit)
         before = _LAST_CURSOR if before is None else min(before, _LAST_CURSOR)
-        return self._read(lambda tx: self._log(tx, before, min(limit, _LAST_CURSOR), mentions), [])
+        limit = min(limit, _LAST_CURSOR)
+        entries: list[Entry] = []
+        with suppress(_NoStore), self._transaction() as tx:
+            head = self._proved.prove(tx)
+            newest = min(before - 1, head.cursor if head else 0)
+            # Counted, not looked up, so that a lost row is a fault rather than a shorter answer.
+            cursors: Iterable[int] = range(newest, 0, -1)[:limit]
+            if needle := mentions.encode(errors="backslashreplace"):
+                found = tx.rows("find_mentions", before=before, limit=limit, mentions=needle)
+                cursors = [cursor for (cursor,) in found]
+            proved_from = _LAST_CURSOR
+            for cursor in cursors:
+                if cursor < proved_from:
+                    proofs.prove_window(tx, cursor)
+                    proved_from = checkpoint_of(cursor)
+                entries += self._entries(tx, cursor, cursor)
+        return entries
 
     def fingerprint(self, cursor: int) -> str | None:
-        return self._read(lambda tx: self._fingerprint(tx, cursor), None)
+        with suppress(_NoStore), self._transaction() as tx:
+            # Unless one was named, any store will do, damaged or not.
+            if self.goal_id or self._proved.identity:
+                self._proved.prove_identity(tx)
+            row = tx.first("read_fingerprint", cursor=cursor)
+            return (row[0] or b"").decode(errors="replace") if row else None
+        return None
 
     def fill(self, history: Iterable[Commit]) -> None:
-        with self._write() as tx:
-            self._fill(tx, history)
+        with self._transaction(write=True) as tx:
+            if self._proved.prove(tx):
+                raise invalid_commit(f"{self.path} has commits, and only an empty store fills")
+            cursor, before = proved = 0, EMPTY
+            for cursor, request in enumerate(history, 1):
+                if tx.first("find_operation", operation_id=request.operation_id):
+                    raise invalid_commit(f"the operation {request.operation_id} appears twice")
+                _append(tx, request, cursor, before)
+                before = request.projection
+                if cursor % deltas.WINDOW == 0:
+                    proofs.prove_since(tx, *proved, cursor)
+                    proved = cursor, before
+            if cursor:
+                _advance_head(tx, cursor, before)
+                proofs.prove_since(tx, *proved, cursor)
+                tx.commit()
 
     def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
         from loopx_sqlite.sqlite.audit import audit
@@ -133,22 +210,7 @@ class SqliteStore:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _commit(self, tx: Transaction, request: Commit, basis: int) -> Applied | Conflict:
-        """Append a new operation, or acknowledge an identical one that is already in history."""
-        head = self._proved.prove(tx)
-        # Replay outranks CAS: a retry's basis is stale because its first attempt landed.
-        if cursor := _find_and_prove(tx, request.operation_id):
-            digest = _digest(tx, request, cursor)
-            if conflict := tx.first("check_replay", cursor=cursor, commit_digest=digest):
-                return _conflict(conflict[1], head)
-            return Applied(cursor, self._proved.revision(cursor), digest)
-        if conflict := tx.first("check_basis", expected_revision=request.expected_revision):
-            digest = _digest(tx, request, basis + 1)
-            self._prove_absent(tx, head, request.operation_id, basis + 1, digest)
-            return _conflict(conflict[1], head)
-        # This proves the live window too, so that whatever is acknowledged can be replayed.
-        self._prove_absent(tx, head, request.operation_id)
-
+    def _append_and_commit(self, tx: Transaction, request: Commit, head: Head | None) -> Applied:
         cursor, before = (head.cursor + 1, head.projection) if head else (1, EMPTY)
         _append(tx, request, cursor, before)
         _advance_head(tx, cursor, request.projection)
@@ -166,17 +228,6 @@ class SqliteStore:
         self._awaiting_readback = request.operation_id, cursor, version
         return Applied(head.cursor, head.revision, head.fingerprint)
 
-    def _receipt(self, tx: Transaction, operation_id: str) -> Entry | None:
-        if cursor := self._find_just_appended(tx, operation_id):
-            return self._entries(tx, cursor, cursor)[0]
-        head = self._proved.prove(tx)
-        if not canonical.is_plain_text(operation_id):
-            return None
-        if cursor := _find_and_prove(tx, operation_id):
-            return self._entries(tx, cursor, cursor)[0]
-        self._prove_absent(tx, head, operation_id)
-        return None
-
     def _find_just_appended(self, tx: Transaction, operation_id: str) -> int | None:
         """The readback of our own commit, which that commit's transaction has just proved.
 
@@ -193,59 +244,6 @@ class SqliteStore:
             and self._window.still_holds_appended(tx)
         )
         return cursor if is_the_same else None
-
-    def _scan(self, tx: Transaction, after: int, limit: int) -> Page:
-        head = self._proved.prove(tx)
-        newest = head.cursor if head else 0
-        if after > newest:
-            raise scan_out_of_range(after, newest)
-        if after == newest:
-            return Page([], has_more=False)
-        last = min(after + limit, newest)
-        has_more = last < newest
-        # `has_more` is a claim about the next commit, so that one is proved too.
-        states = proofs.prove_states(tx, after + 1, last + has_more)
-        entries = self._entries(tx, after + 1, last)
-        return Page(list(zip(entries, map(Projection, states), strict=False)), has_more)
-
-    def _log(self, tx: Transaction, before: int, limit: int, mentions: str) -> list[Entry]:
-        head = self._proved.prove(tx)
-        # Counted, not looked up, so that a lost row is a fault rather than a shorter answer.
-        cursors: Iterable[int] = range(min(before - 1, head.cursor if head else 0), 0, -1)[:limit]
-        if needle := mentions.encode(errors="backslashreplace"):
-            found = tx.rows("find_mentions", before=before, limit=limit, mentions=needle)
-            cursors = [cursor for (cursor,) in found]
-        entries: list[Entry] = []
-        proved_from = _LAST_CURSOR
-        for cursor in cursors:
-            if cursor < proved_from:
-                proofs.prove_window(tx, cursor)
-                proved_from = checkpoint_of(cursor)
-            entries += self._entries(tx, cursor, cursor)
-        return entries
-
-    def _fingerprint(self, tx: Transaction, cursor: int) -> str | None:
-        if self.goal_id or self._proved.identity:  # Otherwise any store will do, damaged or not.
-            self._proved.prove_identity(tx)
-        row = tx.first("read_fingerprint", cursor=cursor)
-        return (row[0] or b"").decode(errors="replace") if row else None
-
-    def _fill(self, tx: Transaction, history: Iterable[Commit]) -> None:
-        if self._proved.prove(tx):
-            raise invalid_commit(f"{self.path} has commits already, and only an empty store fills")
-        cursor, before = proved = 0, EMPTY
-        for cursor, request in enumerate(history, 1):
-            if tx.first("find_operation", operation_id=request.operation_id):
-                raise invalid_commit(f"the operation {request.operation_id} appears twice")
-            _append(tx, request, cursor, before)
-            before = request.projection
-            if cursor % deltas.WINDOW == 0:
-                proofs.prove_since(tx, *proved, cursor)
-                proved = cursor, before
-        if cursor:
-            _advance_head(tx, cursor, before)
-            proofs.prove_since(tx, *proved, cursor)
-            tx.commit()
 
     def _prove_absent(
         self,
@@ -277,24 +275,15 @@ class SqliteStore:
             )
         ]
 
-    def _read(self, step: Callable[[Transaction], _T], if_missing: _T) -> _T:
-        try:
-            with self._database.transaction() as tx:
-                return step(tx)
-        except FileNotFoundError:
-            if self._existing_only:
-                raise self._gone() from None
-            return if_missing
-
     @contextmanager
-    def _write(self) -> Iterator[Transaction]:
-        if not self._existing_only and not os.path.exists(self.path):
+    def _transaction(self, *, write: bool = False) -> Iterator[Transaction]:
+        if write and not self._existing_only and not os.path.exists(self.path):
             self.create()
         try:
-            with self._database.transaction(write=True) as tx:
+            with self._database.transaction(write=write) as tx:
                 yield tx
         except FileNotFoundError:
-            raise self._gone() from None
+            raise self._gone() if write or self._existing_only else _NoStore() from None
 
     def _gone(self) -> StoreUnsupported:
         return StoreUnsupported(

@@ -1,7 +1,14 @@
 """LoopX's JSON responses: their keys, and the reason codes that differ from action to action."""
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.contract.errors import Error, InvalidInput, Refused
+from loopx_sqlite.contract.errors import (
+    Error,
+    InvalidInput,
+    Refused,
+    StoreDamaged,
+    StoreUnavailable,
+)
+from loopx_sqlite.goals import fence, selector
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import SCHEMA_VERSION, Lease
 from loopx_sqlite.leases.obstacle import Obstacle
@@ -23,7 +30,14 @@ def bad_state_code(action: str) -> str:
     }.get(action, "invalid_canonical_lifecycle_state")
 
 
-def renamed(error: Error, code: str) -> Error:
+def for_a_read(error: Error) -> Error:
+    """The same failure, under the code that LoopX gives it when it only reads the Goal."""
+    if error.code == fence.INVALID:
+        code = "legacy_writer_fence_read_failed"
+    elif isinstance(error, StoreDamaged | StoreUnavailable) and error.code != selector.UNAVAILABLE:
+        code = no_commit_code("read")
+    else:
+        return error
     return error.amended(code, provider_reason_code=error.code)
 
 

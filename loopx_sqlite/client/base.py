@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 def across_moves(method: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
-    """For a call that goes on to read the history, so that its store may be moved meanwhile."""
+    """For a call that reads without the lock, so that its store may be moved meanwhile."""
 
     @wraps(method)
     def read(client: C, /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -26,6 +26,7 @@ STATUSES = ("open", *get_args(Standing))
 
 
 class TodoClient(BaseClient):
+    @across_moves
     def todos(self) -> list[JsonObject]:
         """Copies of the Todo records, archived ones too, in order of id."""
         copies: list[JsonObject] = canonical.decode(
@@ -213,6 +214,7 @@ class TodoClient(BaseClient):
         reopening = Reopening(self.goal_id, todo_id, key=idempotency_key)
         return TodoResult(self._require_promoted().run(reopening))
 
+    @across_moves
     def prune_todos(self, keep_finished: int | None = None, *, execute: bool = False) -> JsonObject:
         """Plan to take the older finished Todos out of the state, once; with `execute`, do it."""
         promoted, keep = self._require_promoted(), retention.checked_keep(keep_finished)

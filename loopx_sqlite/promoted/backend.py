@@ -14,8 +14,6 @@ from loopx_sqlite.contract.errors import (
     GoalUnavailable,
     InvalidInput,
     NoCommit,
-    StoreDamaged,
-    StoreUnavailable,
 )
 from loopx_sqlite.contract.store import FULL, Commit, Conflict, Head, Store
 from loopx_sqlite.goals import fence, gitignore, selector
@@ -72,9 +70,9 @@ class PromotedGoal:
             raise error.amended(**self._source()) from error.__cause__
 
     def read(self) -> Reading:
-        """The Goal now, without a lock."""
+        """The Goal now, without a lock. If a move takes its store away meanwhile, this raises."""
         try:
-            return self.authority.across_moves(self._read)
+            return self._read()
         except Error as error:
             if error.code != selector.UNFINISHED:
                 raise
@@ -179,9 +177,7 @@ class PromotedGoal:
     def _still_held(self, operation: Operation, outcome: Outcome) -> Outcome:
         """An acquire that succeeds always means "held now", so a resend gets the current lease."""
         try:
-            store = self.store()
-            head = self._require_head(store.head(), "acquire")
-            facts = self._facts(store, self._state_at(head), self.registry().agents(self._goal_id))
+            head, facts = self._current(self.store(), "acquire")
         except (Error, BadState) as error:
             reason = "it has a receipt, but the lease as it is now cannot be read."
             code = "canonical_acquire_readback_required"
@@ -197,20 +193,16 @@ class PromotedGoal:
         try:
             self.authority.fence_text()
             store = self.authority.store()
-            try:
-                head = self._require_head(store.head(), "read")
-            except (StoreDamaged, StoreUnavailable) as error:
-                if error.code == selector.UNAVAILABLE:
-                    raise
-                raise responses.renamed(error, responses.no_commit_code("read")) from error
-            facts = self._facts(store, self._state_at(head), self.registry().agents(self._goal_id))
+            head, facts = self._current(store, "read")
         except BadState as error:
             raise self._bad_state(error, "read") from None
         except Error as error:
-            if error.code == fence.INVALID:
-                error = responses.renamed(error, "legacy_writer_fence_read_failed")
-            raise error.amended(**self._source()) from error.__cause__
+            raise responses.for_a_read(error).amended(**self._source()) from error.__cause__
         return Reading(facts, store.provider, head.revision)
+
+    def _current(self, store: Store, action: str) -> tuple[Head, StoredFacts]:
+        head = self._require_head(store.head(), action)
+        return head, self._facts(store, self._state_at(head), self.registry().agents(self._goal_id))
 
     def _source(self) -> JsonObject:
         return responses.source(*self.authority.last_used())

@@ -30,11 +30,14 @@ class Goal(Client):
         wait_seconds: float = 0,
         margin_seconds: float | None = None,
         on_lost: "Callable[[LeaseLost], object] | None" = None,
+        ride_out_outages: bool = False,
     ) -> "Hold":
         """For a `with`: acquire, renew in the background, and release at the end of the block.
 
         Without `write_scopes`, it reserves the Todo's own.
         A lease that cannot be renewed counts as lost `margin_seconds` before it expires.
+        So does one that cannot be read for 10 s, since it may have been revoked; or, with
+        `ride_out_outages`, `check` waits until it can be read.
         `adopt` is the key of a live lease of `owner`'s, to take over instead of acquiring.
         """
         from loopx_sqlite.holding.acquisition import AcquireTodo, Acquisition, AdoptLease
@@ -58,7 +61,12 @@ class Goal(Client):
             raise names.invalid("invalid_adoption", "adoption of the key", adopt, rule)
         else:
             acquisition = AdoptLease(tenure, wait_seconds=wait_seconds, old_key=adopt)
-        return Hold(acquisition, margin_seconds=margin_seconds, on_lost=on_lost)
+        return Hold(
+            acquisition,
+            margin_seconds=margin_seconds,
+            on_lost=on_lost,
+            ride_out_outages=ride_out_outages,
+        )
 
     def hold_next(
         self,
@@ -71,6 +79,7 @@ class Goal(Client):
         drain: bool = False,
         margin_seconds: float | None = None,
         on_lost: "Callable[[LeaseLost], object] | None" = None,
+        ride_out_outages: bool = False,
     ) -> "Hold":
         """As `hold`, on the Todo that `acquire_next` picks. With none, `no_todo_ready` is raised.
 
@@ -87,7 +96,12 @@ class Goal(Client):
         acquisition = AcquireNext(
             tenure, wait_seconds=wait_seconds, drain=drain, write_worktree=write_worktree
         )
-        return Hold(acquisition, margin_seconds=margin_seconds, on_lost=on_lost)
+        return Hold(
+            acquisition,
+            margin_seconds=margin_seconds,
+            on_lost=on_lost,
+            ride_out_outages=ride_out_outages,
+        )
 
     def verify(self) -> list[Fault]:
         """Every fault that `db verify` finds in the store; none if it is sound."""

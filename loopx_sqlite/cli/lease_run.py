@@ -137,9 +137,10 @@ def run_command(
     """Run a command while holding a Todo's lease.
 
     The lease is renewed while the command runs and released when it ends. If it cannot be kept,
-    the command and its descendants are stopped before it expires. Exits as the command does; with
-    124 after --timeout; or with 75 if the lease was not obtained or was lost. With --drain, exits
-    0 if no Todo is left, and 1 if some are blocked or waiting.
+    the command and its descendants are stopped before it expires. While the store is out of reach
+    they are paused. Exits as the command does; with 124 after --timeout; or with 75 if the lease
+    was not obtained or was lost. With --drain, exits 0 if no Todo is left, and 1 if some are
+    blocked or waiting.
 
     The command gets LOOPX_GOAL_ID, LOOPX_TODO_ID, LOOPX_TODO_TEXT, LOOPX_LEASE_OWNER,
     LOOPX_LEASE_KEY, LOOPX_LEASE_EPOCH (its fencing token), LOOPX_REGISTRY and
@@ -164,6 +165,7 @@ def run_command(
     )
     goal = open_goal(goal_id)
     options |= {"ttl_seconds": ttl_seconds, "margin_seconds": margin_seconds}
+    options["ride_out_outages"] = True  # The guardian pauses the command.
 
     def new_hold() -> Hold:
         if todo_id is None:

@@ -39,6 +39,10 @@ def earliest(first: Deadline, *others: Deadline | None) -> Deadline:
     return min([first, *filter(None, others)], key=Deadline.seconds_left)
 
 
+def latest(*instants: Deadline) -> Deadline:
+    return max(instants, key=Deadline.seconds_left)
+
+
 def stop_step_seconds(ttl_seconds: int) -> float:
     """The usual time for each step of a stop: from TERM to KILL, and from KILL to the expiry."""
     return min(ttl_seconds / 6, 5.0)

@@ -1,13 +1,14 @@
 """`Keeper`: gets a lease, renews it in the background, and releases it.
 
 The keeper thread makes the requests, one after another, so a release never overtakes a renewal.
-The watcher thread only reads the host's clocks, so no stalled request can delay news of a loss.
+The watcher thread makes none, so no stalled request can delay news of a loss.
 """
 
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from threading import Event, Lock, RLock, Thread
 
@@ -23,16 +24,19 @@ from loopx_sqlite.contract.errors import (
 from loopx_sqlite.holding import deadline
 from loopx_sqlite.holding.acquisition import Acquisition
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
+from loopx_sqlite.holding.lookout import TRUST_SECONDS, Lookout
 from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry
 from loopx_sqlite.holding.tenure import NOT_HELD, LeaseLost
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.results import TodoResult
 
-NOT_RENEWED = "lease_not_renewed"
+NOT_RENEWED, UNCONFIRMED = "lease_not_renewed", "lease_unconfirmed"
 
 _READ_EVERY_SECONDS = 1.0
 _RELEASE_WAIT_SECONDS = 5.0
 _STALLED_WAIT_SECONDS = 2.0
+_LAST_CHANCE_TICKS = 20
+"""Of an unconfirmed lease. Not in seconds, which also pass while the process cannot read at all."""
 _FINAL_ERRORS = (Refused, StoreDamaged, StoreRolledBack, StoreUnsupported)
 
 
@@ -48,6 +52,7 @@ class Keeper:
         *,
         margin_seconds: float | None,
         on_lost: Callable[[LeaseLost], object] | None,
+        ride_out_outages: bool,
     ) -> None:
         self._acquisition = acquisition
         self.tenure = tenure = acquisition.tenure
@@ -57,6 +62,8 @@ class Keeper:
         longest = deadline.longest_margin(tenure.ttl_seconds)
         self._margin_seconds = deadline.checked_seconds("margin", margin_seconds, longest)
         self._on_lost = on_lost
+        self._rides_out_outages = ride_out_outages
+        self._lookout: Lookout | None = None
         self._on_change: Callable[[], object] = lambda: None
         self.trouble: Error | None = None
         self.released = False
@@ -68,6 +75,7 @@ class Keeper:
         self._failure: Exception | None = None
         self._loss: LeaseLost | None = None
         self._held = False
+        self._is_finishing_todo = False
         self._release_wanted = True
         self._closing, self._lost = Event(), Event()
         self._finished = False
@@ -111,18 +119,31 @@ class Keeper:
                 self._record_loss(self._not_renewed())
             return self._loss
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the lease was found held so lately that no revocation can have let others in."""
+        if self._lookout is None:
+            return False
+        self._lookout.note_confirmation(self.tenure.confirmed_at)
+        return self._lookout.is_confirmed()
+
     def check(self) -> None:
-        """Raise `LeaseLost` unless the lease is held. Cheap, and never waits for the store."""
-        if loss := self.loss:
-            raise loss.with_traceback(None)
-        if not self._held or self._closing.is_set():
-            raise self._not_held("this is outside the block that holds it")
+        """Raise `LeaseLost` unless the lease is held. Cheap, and waits only while unconfirmed."""
+        self._require_held()
+        while not self.is_confirmed:
+            self._lost.wait(TICK_SECONDS)
+            self._require_held()
 
     def refresh(self) -> None:
         """Read the lease now, renew it if that is due, and `check`."""
+        self.try_to_refresh()
         self.check()
+
+    def try_to_refresh(self) -> None:
+        """`refresh` without the wait: afterwards the lease may be unconfirmed."""
+        self._require_held()
         self._renew_if_due()
-        self.check()
+        self._require_held()
 
     def complete(self, *, evidence: str | None = None, no_followup: bool = False) -> TodoResult:
         """Close the Todo and release the lease in one commit, at whatever version it now has."""
@@ -168,7 +189,7 @@ class Keeper:
             loss = self.loss
             self._release_wanted &= release
             self._closing.set()
-        stalled = not self._held or (loss and loss.code == NOT_RENEWED)
+        stalled = not self._held or (loss and loss.code in (NOT_RENEWED, UNCONFIRMED))
         return _STALLED_WAIT_SECONDS if stalled else _RELEASE_WAIT_SECONDS
 
     def is_closed(self) -> bool:
@@ -184,17 +205,26 @@ class Keeper:
             if idle:
                 self._requests.release()
 
+    def _require_held(self) -> None:
+        if loss := self.loss:
+            raise loss.with_traceback(None)
+        if not self._held or self._closing.is_set():
+            raise self._not_held("this is outside the block that holds it")
+
     def _end_with(self, request: Callable[[], TodoResult]) -> TodoResult:
-        self.check()
+        self._require_held()
         with self._requesting():
-            self.check()
+            self._require_held()
+            self._is_finishing_todo = True
             try:
                 result = request()
+                self.released = True
+                self._closing.set()
             except LeaseLost as loss:
                 self._record_loss(loss)
                 raise
-            self.released = True
-            self._closing.set()
+            finally:
+                self._is_finishing_todo = False
         return result
 
     def _run_keeper(self) -> None:
@@ -228,7 +258,9 @@ class Keeper:
             retry(self.tenure.renew_if_due)
         if self.deadline.has_passed():
             raise self._not_renewed()
-        Thread(target=self._run_watcher, name=f"watch {self.todo_id}", daemon=True).start()
+        self._lookout = Lookout(copy(self.tenure))
+        watch = partial(self._run_watcher, self._lookout)
+        Thread(target=watch, name=f"watch {self.todo_id}", daemon=True).start()
         self._held = True
 
     def _renew_if_due(self) -> None:
@@ -264,8 +296,17 @@ class Keeper:
         except (Error, OSError) as error:
             self.trouble = _as_error(error)
 
-    def _run_watcher(self) -> None:
+    def _run_watcher(self, lookout: Lookout) -> None:
+        ticks_unconfirmed = 0
         while not (self.loss or self._closing.is_set()):
+            ticks_unconfirmed = 0 if self.is_confirmed else ticks_unconfirmed + 1
+            lookout.look()
+            loss = lookout.loss
+            if ticks_unconfirmed > _LAST_CHANCE_TICKS and not self._rides_out_outages:
+                loss = loss or self._unconfirmed()
+            # The answer to a request of ours that ends the lease says more than either.
+            if loss and not (self._is_finishing_todo or self._closing.is_set()):
+                self._record_loss(loss)
             self._lost.wait(TICK_SECONDS)
         if self._loss and self._on_lost:
             self._on_lost(self._loss)
@@ -284,14 +325,23 @@ class Keeper:
                 self._on_change()
 
     def _not_renewed(self) -> LeaseLost:
-        waited = time.monotonic() - self._asked_at
+        reason = f"it was not renewed in time: {self._why_out_of_touch()}"
+        return self._loss_caused_by(NOT_RENEWED, reason, self.trouble)
+
+    def _unconfirmed(self) -> LeaseLost:
+        reason = (
+            f"it could not be read for over {TRUST_SECONDS:g} s, so it may have been revoked: "
+            + self._why_out_of_touch()
+        )
+        return self._loss_caused_by(UNCONFIRMED, reason, self.trouble)
+
+    def _why_out_of_touch(self) -> str:
         if self.trouble:
-            why = str(self.trouble)
-        elif self._requests.locked():
-            why = f"the store is busy or out of reach, and has not answered for {waited:.1f} s"
-        else:
-            why = "this process was suspended or starved, or the clock jumped"
-        return self._loss_caused_by(NOT_RENEWED, f"it was not renewed in time: {why}", self.trouble)
+            return str(self.trouble)
+        if self._requests.locked():
+            waited = time.monotonic() - self._asked_at
+            return f"the store is busy or out of reach, and has not answered for {waited:.1f} s"
+        return "this process was suspended or starved, or the clock jumped"
 
     def _loss_caused_by(self, code: str, reason: str, cause: Exception | None) -> LeaseLost:
         facts = {"cause_code": cause.code} if isinstance(cause, Error) else {}

@@ -1,5 +1,6 @@
 """`Tenure`: one holder's requests for one lease, from acquire to release."""
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -65,6 +66,8 @@ class Tenure:
         self.ttl_seconds = checked_ttl(ttl_seconds)
         self.lease: Lease | None = None
         self.expiry: Deadline | None = None
+        self.confirmed_at = Deadline.after(-math.inf)
+        """When the last read that found the lease held began."""
         self.may_be_granted = False
         self._epoch: int | None = None
         self._epoch_floor = 0
@@ -130,7 +133,7 @@ class Tenure:
         seen = self.goal.inspect(self.todo_id)
         lease = self._own_lease(seen)
         if lease is None or not seen.active:
-            raise self._loss_shown_by(seen)
+            raise self._loss_shown_by(seen, asked)
         # The Goal read its clock after `asked`, so this is early if anything, whatever the skew.
         expiry = asked.shifted(seen.seconds_left)
         if self.lease and self.expiry and lease.expiry >= self.lease.expiry:
@@ -138,6 +141,7 @@ class Tenure:
             if expiry.seconds_left() < known_seconds <= seen.seconds_left:
                 expiry = self.expiry  # A slow answer is a vague one, and agrees with what we knew.
         self.lease, self.expiry, self._epoch_floor = lease, expiry, seen.epoch_floor
+        self.confirmed_at = asked
         return lease, seen.seconds_left
 
     def release(self) -> None:
@@ -207,7 +211,7 @@ class Tenure:
         holder = (lease.owner, lease.idempotency_key)
         return holder == (self.owner, self.key) and self._epoch in (None, lease.lease_epoch)
 
-    def _loss_shown_by(self, seen: Inspection) -> LeaseLost:
+    def _loss_shown_by(self, seen: Inspection, asked: Deadline) -> LeaseLost:
         lease = seen.lease
         if self.lease and seen.epoch_floor != self._epoch_floor:
             return self.describe_loss(
@@ -217,7 +221,7 @@ class Tenure:
             return self.describe_loss("lease_not_active", "its record is gone")
         if lease.revocation and lease.owner == self.owner and lease.had_key(self.key):
             loss = self.describe_loss(REVOKED, lease.revoked().reason)
-            loss.kill_at = Deadline.after(seen.seconds_left / 2)
+            loss.kill_at = asked.shifted(seen.seconds_left / 2)
             return loss
         if not self._is_this_tenure(lease):
             code = self._ending_in_history() or "lease_taken"

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import RLock, Timer
 
-from loopx_sqlite.contract.errors import Refused
+from loopx_sqlite.contract.errors import Refused, StoreUnavailable
 from loopx_sqlite.holding.hold import Hold
+from loopx_sqlite.holding.keeper import UNCONFIRMED
 from loopx_sqlite.holding.tenure import LeaseLost
 
 
@@ -31,13 +32,23 @@ class Session:
                     self._unreported_loss = None
                     raise loss
                 if self.hold:
-                    self.hold.refresh()
+                    self.hold.try_to_refresh()
+                self.require_confirmed()
                 yield
             except LeaseLost:
                 self.let_go()
                 raise
             finally:
                 self._restart_idle_timer()
+
+    def require_confirmed(self) -> None:
+        if self.hold and not self.hold.is_confirmed:
+            raise StoreUnavailable(
+                UNCONFIRMED,
+                f"the store is out of reach, so another agent may have {self.hold.todo_id} by now. "
+                "Pause work on it. Call take_todo with its id in a while, and go on only if that "
+                "says that you hold it.",
+            )
 
     def take(self, hold: Hold) -> None:
         self.hold = hold.__enter__()

@@ -1,6 +1,7 @@
 """The tools. Their docstrings and field descriptions are what the model reads."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -35,7 +36,6 @@ class Tools:
         You hold it until complete_todo, fail_todo or release_todo. You can hold one at a time.
         Give the id of the one that you hold to read it again.
         """
-        goal, owner, ttl_seconds = self._goal, self._owner, self._ttl_seconds
         if hold := self.session.hold:
             if todo_id == hold.todo_id:
                 return self._describe(hold)
@@ -44,10 +44,8 @@ class Tools:
                 f"you hold {hold.todo_id} already. Complete, fail or release it first. To read it "
                 "again, call take_todo with its id.",
             )
-        if todo_id is None:
-            hold = goal.hold_next(owner=owner, ttl_seconds=ttl_seconds)
-        else:
-            hold = goal.hold(todo_id, owner=owner, ttl_seconds=ttl_seconds)
+        new_hold = self._goal.hold_next if todo_id is None else partial(self._goal.hold, todo_id)
+        hold = new_hold(owner=self._owner, ttl_seconds=self._ttl_seconds, ride_out_outages=True)
         try:
             self.session.take(hold)
         except Refused as refusal:
@@ -147,6 +145,7 @@ class Tools:
             lines.append(f"Reserved for you: {shorten(', '.join(scopes), 2000)}")
         for failure in self._goal.show_todo(hold.todo_id).failures[-_SHOWN_FAILURES:]:
             lines.append(f"An earlier attempt failed: {shorten(failure['reason'], 500)}")
+        self.session.require_confirmed()  # That read may have been slow.
         return "\n".join(lines)
 
     def _summary(self) -> str:

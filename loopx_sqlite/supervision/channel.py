@@ -16,7 +16,7 @@ class Kind(StrEnum):
     LEASE = auto()
     """The lease to watch if the supervisor is silent, and to release if it dies."""
     DEADLINE = auto()
-    """Sent at least once a second, so it also shows that the supervisor is awake."""
+    """The deadline, and when the lease was last confirmed. Sent at least once a second."""
     START = auto()
     """Let the command start, with these further variables."""
     SIGNAL = auto()
@@ -31,6 +31,8 @@ class Kind(StrEnum):
     CANNOT_RUN = auto()
     """From the command's own process, which could not start the program."""
     SUSPENDED = auto()
+    PAUSED = auto()
+    """Whether the guardian now has the command paused, because its lease is unconfirmed."""
     EXITED = auto()
     STOPPING = auto()
     """The deadline came, or the guardian found that the lease had ended."""

@@ -51,6 +51,7 @@ class GuardedCommand:
         self.group = 0
         self.returncode: int | None = None
         self.suspended_by: int | None = None
+        self.is_paused = False
         self.could_not_run = False
         self.stopped_by_guardian = False
         self.guardian_died = False
@@ -72,6 +73,8 @@ class GuardedCommand:
                     self.could_not_run = True
                 case (Kind.SUSPENDED, number):
                     self.suspended_by = number
+                case (Kind.PAUSED, is_paused):
+                    self.is_paused = is_paused
                 case (Kind.EXITED, returncode):
                     self.returncode = returncode
                 case (Kind.STOPPING, _):

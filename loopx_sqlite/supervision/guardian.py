@@ -3,9 +3,10 @@
     supervisor -> standby -> guardian -> command
 
 The guardian starts each command and sends it every signal. It knows the deadline, so it stops the
-command on time though the supervisor is stalled, suspended or dead. The standby kills the command
-if the guardian dies. Both adopt orphans and have no other children, so their descendants are
-exactly the command's; the supervisor may have inherited children from whatever ran it.
+command on time though the supervisor is stalled, suspended or dead; and it pauses the command while
+the lease is unconfirmed. The standby kills the command if the guardian dies. Both adopt orphans and
+have no other children, so their descendants are exactly the command's; the supervisor may have
+inherited children from whatever ran it.
 """
 
 import ctypes
@@ -19,11 +20,11 @@ from typing import NamedTuple
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
-from loopx_sqlite.holding.tenure import LeaseLost, Tenure
+from loopx_sqlite.holding.lookout import Lookout
+from loopx_sqlite.holding.tenure import COMPLETED, Tenure
 from loopx_sqlite.supervision import linux, processes
-from loopx_sqlite.supervision.channel import Channel, Kind
+from loopx_sqlite.supervision.channel import Channel, Kind, Message
 from loopx_sqlite.supervision.child import Child, fork
-from loopx_sqlite.supervision.lookout import Lookout
 from loopx_sqlite.supervision.processes import ProcessGroup, ProcessTree, reap_children
 from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
 
@@ -61,10 +62,7 @@ def run_standby(goal: Client, job: Job, channel: Channel) -> None:
     current_group = ctypes.c_int.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int)))
     if job.follows_descendants:
         linux.adopt_orphans()
-    guardian = _Guardian(
-        goal, job, channel=channel, signal_mask=signal_mask, current_group=current_group
-    )
-    pid = fork(guardian.serve)
+    pid = fork(lambda: _run_guardian(goal, job, channel, signal_mask, current_group))
     os.setsid()  # Only now: a command can use the terminal only if its parent shares its session.
     while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
         os.kill(pid, signal.SIGCONT)
@@ -75,104 +73,143 @@ def run_standby(goal: Client, job: Job, channel: Channel) -> None:
         channel.send(Kind.STOPPED, all_gone and (job.follows_descendants or job.leave_detached))
 
 
-class _Guardian:
+def _run_guardian(
+    goal: Client, job: Job, channel: Channel, signal_mask: set[int], current_group: ctypes.c_int
+) -> None:
     """`current_group` is in memory that the standby shares, and is 0 between commands."""
+    os.setpgid(0, 0)
+    if job.follows_descendants:
+        linux.adopt_orphans()
+    signals = SignalQueue([signal.SIGCHLD])
+    to_release: Lookout | None = None
+    report = partial(channel.send, Kind.CANNOT_RUN)
+    while (order := channel.receive(None)) != Message(Kind.CLOSED):
+        if order == Message(Kind.DISMISS):
+            return
+        if order == Message(Kind.PREPARE):
+            with closing(Child(job.command, signal_mask=signal_mask, on_failure=report)) as child:
+                current_group.value = child.pid
+                channel.send(Kind.PREPARED, child.pid)
+                guard = _Guard(goal, job, channel=channel, child=child)
+                all_gone = guard.stop(guard.obey_until_stop(signals))
+                current_group.value = 0
+            to_release = guard.lookout if all_gone else None
+            channel.send(Kind.STOPPED, all_gone)
+    if to_release:  # The supervisor has died.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_RELEASE_SECONDS)
+        with closing(goal):
+            to_release.tenure.release()
 
-    def __init__(
-        self,
-        goal: Client,
-        job: Job,
-        *,
-        channel: Channel,
-        signal_mask: set[int],
-        current_group: ctypes.c_int,
-    ) -> None:
+
+class _Guard:
+    """The guardian's work on one command."""
+
+    def __init__(self, goal: Client, job: Job, *, channel: Channel, child: Child) -> None:
         self._goal, self._job = goal, job
-        self._channel = channel
-        self._signal_mask = signal_mask
-        self._current_group = current_group
-        self._lookout: Lookout | None = None
+        self._channel, self._child = channel, child
+        self._processes = job.processes(child.pid, lambda: reap_children(self._report_status))
+        self.lookout: Lookout | None = None
+        self._deadline: Deadline | None = None
+        self._environment: dict[str, str] | None = None  # From the order to start until the start.
+        self._is_paused = False  # By us, as opposed to
+        self._is_suspended = False  # by Ctrl-Z or anybody else, which only they may undo.
 
-    def serve(self) -> None:
-        os.setpgid(0, 0)
-        if self._job.follows_descendants:
-            linux.adopt_orphans()
-        signals = SignalQueue([signal.SIGCHLD])
-        while True:
-            match self._channel.receive(None):
-                case (Kind.PREPARE, _):
-                    self._guard_command(signals)
-                case (Kind.DISMISS, _):
-                    return
-                case (Kind.CLOSED, _):
-                    break
-        if self._lookout:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_RELEASE_SECONDS)
-            with closing(self._goal):
-                self._lookout.tenure.release()
-
-    def _guard_command(self, signals: SignalQueue) -> None:
-        job, self._lookout = self._job, None
-        report = partial(self._channel.send, Kind.CANNOT_RUN)
-        with closing(Child(job.command, signal_mask=self._signal_mask, on_failure=report)) as child:
-            self._current_group.value = child.pid
-            self._channel.send(Kind.PREPARED, child.pid)
-            running = job.processes(child.pid, lambda: self._reap(child))
-            kill_at = self._obey_until_stop(child, running, signals)
-            running.ask_to_end()
-            all_gone = running.wait_or_kill(lambda: self._is_time_to_kill(kill_at))
-            running.reap()
-            if all_gone and not (job.follows_descendants or job.leave_detached):
-                all_gone = not child.is_lifeline_held()
-            self._current_group.value = 0
-        if not all_gone:
-            self._lookout = None  # So that the lease is never released.
-        self._channel.send(Kind.STOPPED, all_gone)
-
-    def _obey_until_stop(
-        self, child: Child, running: ProcessGroup, signals: SignalQueue
-    ) -> Deadline:
+    def obey_until_stop(self, signals: SignalQueue) -> Deadline:
         """Returns the time to kill at, once the command has to be stopped."""
-        deadline = None
         while True:
-            wait_seconds = TICK_SECONDS if deadline else None
+            wait_seconds = TICK_SECONDS if self._deadline else None
             order = self._channel.receive(wait_seconds, wake_on=signals.descriptor)
             signals.take()
-            running.reap()
+            self._processes.reap()
+            self._pause_or_continue()
             match order:
                 case (Kind.LEASE, lease):
-                    self._lookout = Lookout(Tenure(self._goal, **lease))
-                case (Kind.DEADLINE, instant):
-                    deadline = Deadline(*instant)
-                    if self._lookout:
-                        self._lookout.postpone()
+                    # The next command is forked, and no connection may cross a fork.
+                    self.lookout = Lookout(Tenure(self._goal, **lease), closes_goal=True)
+                case (Kind.DEADLINE, (deadline, confirmed_at)) if self.lookout:
+                    self._deadline = Deadline(*deadline)
+                    self.lookout.note_confirmation(Deadline(*confirmed_at))
                 case (Kind.START, environment):
-                    child.start(environment)
+                    self._environment = environment
+                case (Kind.SIGNAL, signal.SIGCONT):
+                    self._resume()
                 case (Kind.SIGNAL, number):
-                    running.send_to_group(number)
+                    self._processes.send_to_group(number)
                 case (Kind.ASK_TO_END, number):
-                    running.ask_to_end(number)
+                    self._ask_to_end(number)
                 case (Kind.STOP, instant):
                     return Deadline(*instant)
                 case (Kind.CLOSED, _):
-                    return self._job.kill_time(deadline)
-                case None if deadline and (deadline.has_passed() or self._loss()):
+                    return self._job.kill_time(self._deadline)
+                case None if self._is_lease_over():
                     self._channel.send(Kind.STOPPING)
-                    return self._job.kill_time(deadline)
+                    return self._job.kill_time(self._deadline)
+            if self._environment and not self._is_paused:
+                self._child.start(self._environment)
+                self._environment = None
 
-    def _loss(self) -> LeaseLost | None:
-        return self._lookout.loss() if self._lookout else None
+    def stop(self, kill_at: Deadline) -> bool:
+        """End the command's processes. True if they are known to be gone."""
+        self._ask_to_end(signal.SIGTERM)
+        all_gone = self._processes.wait_or_kill(lambda: self._is_time_to_kill(kill_at))
+        self._processes.reap()
+        if all_gone and not (self._job.follows_descendants or self._job.leave_detached):
+            return not self._child.is_lifeline_held()
+        return all_gone
+
+    def _pause_or_continue(self) -> None:
+        if not (self.lookout and self._deadline):
+            return
+        self.lookout.look()
+        was_paused = self._is_paused
+        if was_paused:  # Only the lease itself lets it work again, not just any answer.
+            self._is_paused = not self.lookout.is_confirmed()
+        else:
+            self._is_paused = self.lookout.could_miss_revocation()
+        if self._is_paused:  # Again each time: one may have been forking, or been continued.
+            self._processes.send_to_all(signal.SIGSTOP)
+        elif was_paused:
+            self._processes.send_to_detached(signal.SIGCONT)
+            if not self._is_suspended:
+                self._processes.send_to_group(signal.SIGCONT)
+        if self._is_paused != was_paused:
+            self._channel.send(Kind.PAUSED, self._is_paused)
+
+    def _resume(self) -> None:
+        self._is_suspended = False
+        if not self._is_paused:
+            self._processes.send_to_group(signal.SIGCONT)
+
+    def _ask_to_end(self, number: int) -> None:
+        self._processes.send_to_all(number)
+        self._is_suspended = False
+        if not self._is_paused:
+            self._processes.send_to_all(signal.SIGCONT)  # A stopped process would never see it.
+
+    def _is_lease_over(self) -> bool:
+        if not (self.lookout and self._deadline):
+            return False
+        loss = self.lookout.loss
+        may_wind_up = loss and loss.code == COMPLETED and not self._is_paused
+        return self._deadline.has_passed() or bool(loss and not may_wind_up)
 
     def _is_time_to_kill(self, kill_at: Deadline) -> bool:
-        loss = self._loss()
+        if self._is_paused or not (self.lookout and self._deadline):  # The latter never started.
+            return True
+        self.lookout.look()
+        if self.lookout.could_miss_revocation():
+            return True
+        loss = self.lookout.loss
         return earliest(kill_at, loss.kill_at if loss else None).has_passed()
 
-    def _reap(self, child: Child) -> bool:
-        def report(pid: int, status: int) -> None:
-            if pid == child.pid and os.WIFSTOPPED(status):
-                self._channel.send(Kind.SUSPENDED, os.WSTOPSIG(status))
-            elif pid == child.pid:
-                self._channel.send(Kind.EXITED, os.waitstatus_to_exitcode(status))
-
-        return reap_children(report)
+    def _report_status(self, pid: int, status: int) -> None:
+        if pid != self._child.pid:
+            return
+        if os.WIFCONTINUED(status):
+            self._is_suspended = False
+        elif not os.WIFSTOPPED(status):
+            self._channel.send(Kind.EXITED, os.waitstatus_to_exitcode(status))
+        elif not (self._is_paused and os.WSTOPSIG(status) == signal.SIGSTOP):
+            self._is_suspended = True
+            self._channel.send(Kind.SUSPENDED, os.WSTOPSIG(status))

@@ -37,8 +37,12 @@ class ProcessGroup:
             if sys.platform != "linux":
                 self._number = None
 
+    def send_to_detached(self, signal_number: int) -> None:
+        """To the descendants that have left the group, if they are followed."""
+
     def send_to_all(self, signal_number: int) -> None:
         self.send_to_group(signal_number)
+        self.send_to_detached(signal_number)
 
     def reap(self) -> bool:
         has_children = self._reap()
@@ -51,10 +55,6 @@ class ProcessGroup:
             return self._number is not None
         # Zombies do not count: in a container, nothing may ever reap them.
         return any(p.group == self._number and not p.is_zombie for p in linux.all_processes())
-
-    def ask_to_end(self, signal_number: int = signal.SIGTERM) -> None:
-        self.send_to_all(signal_number)
-        self.send_to_all(signal.SIGCONT)  # A stopped process would never see it.
 
     def wait_or_kill(self, is_time_to_kill: Callable[[], bool]) -> bool:
         """Wait for them to end, or kill them when it is time. False if one outlives that."""
@@ -73,12 +73,12 @@ class ProcessGroup:
 class ProcessTree(ProcessGroup):
     """The group and every other descendant of the caller, which must have adopted orphans."""
 
-    def send_to_all(self, signal_number: int) -> None:
-        if self.is_running():
-            self.send_to_group(signal_number)
-            for process in linux.descendants():
-                if process.group != self._number:
-                    linux.send_signal(process, signal_number)
+    def send_to_detached(self, signal_number: int) -> None:
+        family = linux.descendants() if self.is_running() else []
+        # A parent must not find its child stopped, or a shell would take that for a Ctrl-Z.
+        for process in reversed(family) if signal_number == signal.SIGCONT else family:
+            if process.group != self._number:
+                linux.send_signal(process, signal_number)
 
     def is_running(self) -> bool:
         # Every orphan becomes our child, so having no child is the kernel's word that all are gone.
@@ -86,9 +86,9 @@ class ProcessTree(ProcessGroup):
 
 
 def reap_children(on_status: Callable[[int, int], object] = lambda pid, status: None) -> bool:
-    """Collect the status of each child that has ended or stopped. False if no child remains."""
+    """Collect each child's news of an end, a stop or a continuation. False if none is left."""
     try:
-        while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+        while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
             on_status(*changed)
     except ChildProcessError:
         return False

@@ -12,6 +12,7 @@ from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.keeper import NOT_RENEWED
+from loopx_sqlite.holding.lookout import TRUST_SECONDS
 from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, TEMPORARY_ERRORS
 from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_BACK, GIVEN_UP, LeaseLost
 from loopx_sqlite.supervision.channel import Kind
@@ -71,7 +72,9 @@ class _Run:
         self._command = command
         self._terminal = terminal
         self._started = False
+        self._timeout_at = math.inf
         self._timed_out = False
+        self._paused_at: float | None = None
         self._kill_at: Deadline | None = None
         self._wind_up_ends: Deadline | None = None
         self._asked_to_suspend = False
@@ -106,7 +109,7 @@ class _Run:
         if interruption := self._wait_for_lease():
             return Outcome(-interruption, ran=False, interrupted_by=interruption)
         environment = lease_environment(hold)
-        command.tell(Kind.DEADLINE, hold.deadline)
+        self._tell_guardian_of_deadline()
         if reason := self._reason_to_stop():
             raise reason
         if command.returncode is not None:  # Killed while it waited to start.
@@ -146,16 +149,18 @@ class _Run:
 
     def _wait_for_exit(self) -> int:
         command = self._command
-        timeout_at = time.monotonic() + (self._job.timeout_seconds or math.inf)
+        self._timeout_at = time.monotonic() + (self._job.timeout_seconds or math.inf)
         while command.returncode is None:
             if reason := self._reason_to_stop():
                 raise reason
             if self._kill_at and self._kill_at.has_passed():
                 return -signal.SIGKILL
+            self._follow_pause()
+            timeout_at = math.inf if command.is_paused else self._timeout_at
             if not self._kill_at and time.monotonic() >= timeout_at:
                 self._timed_out = True
                 self._ask_to_end(signal.SIGTERM)
-            command.tell(Kind.DEADLINE, self._hold.deadline)
+            self._tell_guardian_of_deadline()
             self._report_trouble(self._hold.trouble)
             hurried = self._kill_at or self._wind_up_ends or timeout_at < time.monotonic() + 1
             for number in self._wait_for_news(TICK_SECONDS if hurried else _IDLE_SECONDS):
@@ -176,6 +181,24 @@ class _Run:
         tenure = self._hold.tenure
         lease = {"todo_id": tenure.known_todo_id, "owner": tenure.owner, "key": tenure.key}
         self._command.tell(Kind.LEASE, lease)
+
+    def _tell_guardian_of_deadline(self) -> None:
+        self._command.tell(Kind.DEADLINE, (self._hold.deadline, self._hold.tenure.confirmed_at))
+
+    def _follow_pause(self) -> None:
+        todo_id = self._hold.todo_id
+        if self._command.is_paused and self._paused_at is None:
+            self._paused_at = time.monotonic()
+            self._terminal.take_back()  # A paused command would not act on Ctrl-C.
+            self._warn(
+                f"the command is paused: the lease on {todo_id} could not be read for "
+                f"{TRUST_SECONDS:g} s, so it may have been revoked."
+            )
+        elif not self._command.is_paused and self._paused_at is not None:
+            self._timeout_at += time.monotonic() - self._paused_at
+            self._paused_at = None
+            self._terminal.lend()
+            self._warn(f"the command goes on: the lease on {todo_id} is still held.")
 
     def _reason_to_stop(self) -> Error | None:
         hold, loss = self._hold, self._hold.loss
@@ -235,7 +258,7 @@ class _Run:
 
     def _report_trouble(self, trouble: Error | None) -> None:
         if trouble and trouble.code != self._warned_of:
-            self._warn(f"still holding {self._hold.todo_id}, and trying again: {trouble}")
+            self._warn(f"trying again to keep the lease on {self._hold.todo_id}: {trouble}")
         self._warned_of = trouble.code if trouble else None
 
     def _ask_to_end(self, number: int) -> None:
@@ -277,5 +300,6 @@ class _Run:
 
     def _resume(self) -> None:
         if not self._reason_to_stop():
-            self._terminal.lend()
+            if not self._command.is_paused:
+                self._terminal.lend()
             self._command.tell(Kind.SIGNAL, signal.SIGCONT)

@@ -1,6 +1,22 @@
 """What the tests of holds share."""
 
-from loopx_sqlite import OutcomeUnknown
+import time
+
+import pytest
+
+from loopx_sqlite import OutcomeUnknown, StoreUnavailable
+
+
+@pytest.fixture
+def host(monkeypatch):
+    """Moves the host's clocks: `host(time=60)` is a minute's sleep."""
+
+    def move(**seconds_by_clock):
+        for name, seconds in seconds_by_clock.items():
+            clock = getattr(time, name)
+            monkeypatch.setattr(time, name, lambda clock=clock, by=seconds: clock() + by)
+
+    return move
 
 
 def hold(project, todo_id="todo_work", **options):
@@ -26,6 +42,22 @@ def intercept(project, action, instead):
 
     setattr(project.goal, action, call)
     return requests
+
+
+class Outage:
+    """No lease can be read through `project.goal` until the `end`."""
+
+    def __init__(self, project):
+        self._is_over = False
+        self.requests = intercept(project, "inspect", self._answer)
+
+    def end(self):
+        self._is_over = True
+
+    def _answer(self, send, count):
+        if not self._is_over:
+            raise StoreUnavailable("store_down", "it is restarting")
+        return send()
 
 
 def lose_first_response(send, count):

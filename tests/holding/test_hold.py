@@ -36,18 +36,6 @@ def failing(error):
     return instead
 
 
-@pytest.fixture
-def host(monkeypatch):
-    """Moves the host's clocks: `host(time=60)` is a minute's sleep."""
-
-    def move(**seconds_by_clock):
-        for name, seconds in seconds_by_clock.items():
-            clock = getattr(time, name)
-            monkeypatch.setattr(time, name, lambda clock=clock, by=seconds: clock() + by)
-
-    return move
-
-
 def test_a_block_holds_the_lease_renews_it_after_a_third_and_releases_it(any_project):
     with hold(any_project, write_scopes=["src/"]) as lease:
         assert (lease.epoch, lease.lease.write_scopes) == (1, ["src/"])

@@ -1,3 +1,4 @@
+from tests.holding.support import host
 from tests.support.goals import project
 
-__all__ = ["project"]
+__all__ = ["host", "project"]

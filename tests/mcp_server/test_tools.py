@@ -9,7 +9,7 @@ from mcp import Client
 from loopx_sqlite.mcp.server import build_server
 from loopx_sqlite.mcp.session import Session
 from loopx_sqlite.mcp.tools import Tools
-from tests.holding.support import actions, status
+from tests.holding.support import Outage, actions, status
 from tests.mcp_server.support import Model
 from tests.supervision.processes import until
 
@@ -139,6 +139,21 @@ def test_a_lost_lease_is_reported_once_by_the_next_call_to_any_tool(project):
         assert len(project.goal.list_todos()) == 2
         assert "no_todo_held" in await model.refused("complete_todo")
         assert "todo_other" in await model.call("take_todo")
+
+    converse(project, conversation)
+
+
+def test_an_outage_pauses_the_work_and_is_no_loss(project, host):
+    async def conversation(model):
+        taken = await model.call("take_todo")
+        outage = Outage(project)
+        host(time=100)
+        for tool, arguments in [("take_todo", {"todo_id": "todo_work"}), ("list_todos", {})]:
+            text = await model.refused(tool, **arguments)
+            assert "lease_unconfirmed" in text
+            assert "Pause work" in text
+        outage.end()
+        assert await model.call("take_todo", todo_id="todo_work") == taken
 
     converse(project, conversation)
 

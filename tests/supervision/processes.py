@@ -15,6 +15,13 @@ LOOPX_SQLITE = shlex.join(cli.EXECUTABLE)
 
 # A prelude that gives the command the pid of `run`, which is not its parent.
 EXPORT_PID = "import os; os.environ['RUN'] = str(os.getpid())\n"
+# A prelude that adds the size of the file `slept`, in seconds, to the wall clock alone.
+SLEEPY_HOST = """
+import os, time
+skipped = lambda name: os.path.getsize(name) if os.path.exists(name) else 0
+wall = time.time
+time.time = lambda: wall() + skipped("slept")
+"""
 STAYS = "echo $$ > leader; exec sleep 600"
 STUBBORN_FAMILY = """
     trap '' TERM INT HUP QUIT

@@ -10,6 +10,7 @@ import pytest
 
 from loopx_sqlite.leases import times
 from tests.supervision.processes import (
+    SLEEPY_HOST,
     STAYS,
     STUBBORN_FAMILY,
     before_order,
@@ -21,12 +22,6 @@ from tests.supervision.processes import (
     until,
 )
 
-# Adds the seconds in the file `slept` to the wall clock, and leaves the monotonic one alone.
-SLEEPY_HOST = """
-import os, time
-wall = time.time
-time.time = lambda: wall() + (os.path.getsize("slept") if os.path.exists("slept") else 0)
-"""
 # The first renewal is committed, and then the store's answer and its receipt both go missing.
 LOST_RESPONSE = """
 from loopx_sqlite import OutcomeUnknown, StoreUnavailable
@@ -91,7 +86,7 @@ def test_a_lost_lease_stops_the_whole_group(runs):
 @pytest.mark.system
 @pytest.mark.parametrize("run_is", ["awake", "suspended", "in its grace"])
 def test_a_revoked_command_is_gone_before_others_are_let_in_whatever_its_grace(runs, run_is):
-    short_silence = "from loopx_sqlite.supervision import lookout; lookout._SILENCE_SECONDS = 0.1"
+    short_silence = "from loopx_sqlite.holding import lookout; lookout._READ_AFTER_SECONDS = 0.1"
     prelude = "" if run_is == "awake" else short_silence
     run = start(runs, STUBBORN_FAMILY, "--grace-seconds", 100, prelude=prelude)
     if run_is != "awake":
@@ -222,6 +217,6 @@ def test_a_busy_store_is_reported_as_busy_and_the_lease_is_kept(runs):
     writer.close()
     until(lambda: runs.inspect().lease.version == 2)
 
-    assert "still holding todo_work" in warning
+    assert "trying again to keep the lease on todo_work" in warning
     assert "locked for the whole wait" in warning
     assert finish(run, "\n") == (0, "", "")

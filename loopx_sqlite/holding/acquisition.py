@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from threading import Event
 
-from loopx_sqlite.contract.errors import Busy, Error, Refused
+from loopx_sqlite.contract.errors import Busy, Error, Refused, StoreUnavailable
 from loopx_sqlite.goals.registry import Path
 from loopx_sqlite.holding.deadline import checked_seconds
 from loopx_sqlite.holding.retrying import poll
@@ -18,8 +18,13 @@ from loopx_sqlite.leases.backlog import Backlog
 from loopx_sqlite.leases.picking import NO_TODO_READY
 from loopx_sqlite.results import LeaseResult, TodoView
 
+_DRAIN_OUTAGE_SECONDS = 60.0
+
 
 class Acquisition(ABC):
+    outage_seconds = 0.0
+    """For how long an attempt is resent while the store is out of reach."""
+
     def __init__(self, tenure: Tenure, *, wait_seconds: float) -> None:
         self.tenure = tenure
         self.wait_seconds = checked_seconds("wait", wait_seconds)
@@ -113,6 +118,8 @@ class AcquireNext(Acquisition):
     ) -> None:
         super().__init__(tenure, wait_seconds=wait_seconds)
         self._drain, self._write_worktree = drain, write_worktree
+        if drain:
+            self.outage_seconds = max(_DRAIN_OUTAGE_SECONDS, wait_seconds)
 
     def request(self) -> Callable[[], LeaseResult]:
         tenure = self.tenure
@@ -141,4 +148,7 @@ class AcquireNext(Acquisition):
             left = backlog()
             return left.ready > 0 or is_finished(left)
 
-        return not is_finished(backlog()) and poll(has_news, until=math.inf, cancelled=cancelled)
+        with suppress(Busy, StoreUnavailable):
+            if refusal.code == NO_TODO_READY and is_finished(backlog()):
+                return False
+        return poll(has_news, until=math.inf, cancelled=cancelled)

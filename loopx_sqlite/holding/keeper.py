@@ -25,7 +25,7 @@ from loopx_sqlite.holding import deadline
 from loopx_sqlite.holding.acquisition import Acquisition
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
 from loopx_sqlite.holding.lookout import TRUST_SECONDS, Lookout
-from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry
+from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry, retry_for
 from loopx_sqlite.holding.tenure import NOT_HELD, LeaseLost
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.results import TodoResult
@@ -249,19 +249,34 @@ class Keeper:
         until = time.monotonic() + min(self._acquisition.wait_seconds, 1e9)
         while not self.tenure.grant:
             try:
-                with self._requesting():
-                    self.tenure.acquire(self._acquisition.request())
+                self._ride_out_outage(lambda: self.tenure.acquire(self._acquisition.request()))
             except Error as error:
                 if not self._acquisition.wait_for_turn(error, until=until, cancelled=self._closing):
                     raise
-        with self._requesting():
-            retry(self.tenure.renew_if_due)
+        self._ride_out_outage(lambda: retry(self.tenure.renew_if_due))
         if self.deadline.has_passed():
             raise self._not_renewed()
         self._lookout = Lookout(copy(self.tenure))
         watch = partial(self._run_watcher, self._lookout)
         Thread(target=watch, name=f"watch {self.todo_id}", daemon=True).start()
         self._held = True
+
+    def _ride_out_outage(self, request: Callable[[], None]) -> None:
+        """For as long as this way of getting a lease allows, which may be not at all."""
+
+        def attempt() -> None:
+            with self._requesting():
+                request()
+
+        def report(trouble: Error) -> None:
+            self.trouble = trouble
+            self._on_change()
+
+        try:
+            seconds = self._acquisition.outage_seconds
+            retry_for(seconds, attempt, cancelled=self._closing, on_trouble=report)
+        finally:
+            self.trouble = None
 
     def _renew_if_due(self) -> None:
         with self._requesting():

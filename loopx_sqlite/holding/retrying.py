@@ -1,5 +1,6 @@
 """Trying again: after a passing failure, after a lost response, and when something is free."""
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from contextlib import suppress
 from threading import Event
 from typing import TypeVar
 
-from loopx_sqlite.contract.errors import Busy, OutcomeUnknown, StoreUnavailable
+from loopx_sqlite.contract.errors import Busy, Error, OutcomeUnknown, StoreUnavailable
 
 RETRY_PAUSE_SECONDS = 0.1
 TEMPORARY_ERRORS = (Busy, StoreUnavailable, OutcomeUnknown)
@@ -20,14 +21,29 @@ _T = TypeVar("_T")
 
 def retry(call: Callable[[], _T]) -> _T:
     """Call again, for a while, if the store is busy or unavailable or the outcome unknown."""
-    until = time.monotonic() + _PATIENCE_SECONDS
+    return retry_for(_PATIENCE_SECONDS, call, cancelled=Event())
+
+
+def retry_for(
+    seconds: float,
+    call: Callable[[], _T],
+    *,
+    cancelled: Event,
+    on_trouble: Callable[[Error], object] = lambda trouble: None,
+) -> _T:
+    """`retry`, until `seconds` after the first failure or until it is cancelled."""
+    until, unknown = math.inf, None
     while True:
         try:
             return call()
-        except TEMPORARY_ERRORS:
-            if time.monotonic() >= until:
-                raise
-        time.sleep(RETRY_PAUSE_SECONDS)
+        except TEMPORARY_ERRORS as trouble:
+            until = min(until, time.monotonic() + seconds)
+            if isinstance(trouble, OutcomeUnknown):
+                unknown = trouble  # A later "nothing was written" is true only of the resend.
+            if time.monotonic() < until:
+                on_trouble(trouble)
+            if time.monotonic() >= until or cancelled.wait(RETRY_PAUSE_SECONDS):
+                raise (unknown or trouble) from trouble.__cause__
 
 
 def send_until_answered(send: Callable[[], _T]) -> _T:

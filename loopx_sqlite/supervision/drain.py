@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Error, Refused
 from loopx_sqlite.holding.hold import Hold
+from loopx_sqlite.holding.retrying import TEMPORARY_ERRORS
 from loopx_sqlite.holding.tenure import GIVEN_BACK, LeaseLost
 from loopx_sqlite.leases.backlog import Backlog
 from loopx_sqlite.leases.picking import NO_TODO_READY
@@ -31,10 +33,14 @@ def drain_todos(
         except LeaseLost as loss:
             supervisor.warn(str(loss))
         except Refused as refusal:
-            if refusal.code != NO_TODO_READY:
+            if refusal.code == NO_TODO_READY:
+                with suppress(*TEMPORARY_ERRORS):  # The next hold waits for the store.
+                    if _is_drained(hold, backlog()):
+                        return Outcome(0)
+            elif hold.tenure.may_be_granted:  # It ended while the answer was out of reach.
+                supervisor.warn(str(refusal))
+            else:
                 raise
-            if _is_drained(hold, backlog()):
-                return Outcome(0)
         else:
             if not outcome.is_verdict:
                 return outcome

@@ -137,6 +137,8 @@ class _Run:
         while True:
             if obtained := self._hold.is_obtained():
                 self._tell_guardian_of_lease()
+            else:
+                self._report_trouble(self._hold.trouble)
             for number in self._wait_for_news(0 if obtained else _IDLE_SECONDS):
                 if number in ENDING_SIGNALS:
                     return number
@@ -258,7 +260,8 @@ class _Run:
 
     def _report_trouble(self, trouble: Error | None) -> None:
         if trouble and trouble.code != self._warned_of:
-            self._warn(f"trying again to keep the lease on {self._hold.todo_id}: {trouble}")
+            aim = f"keep the lease on {self._hold.todo_id}" if self._started else "take a Todo"
+            self._warn(f"trying again to {aim}: {trouble}")
         self._warned_of = trouble.code if trouble else None
 
     def _ask_to_end(self, number: int) -> None:

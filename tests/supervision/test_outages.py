@@ -29,6 +29,8 @@ WORK = """
     setsid sh -c "$beat" child &
     exec sh -c "$beat" leader
 """
+# After SLEEPY_HOST: the size of the file `waited` is added to the monotonic clock.
+BOTH_CLOCKS = "steady = time.monotonic; time.monotonic = lambda: steady() + skipped('waited')\n"
 
 
 @pytest.fixture
@@ -152,8 +154,7 @@ def test_the_end_of_a_pause_leaves_a_suspended_command_suspended(runs, network):
 
 @pytest.mark.system
 def test_a_pause_does_not_count_towards_the_timeout(runs, network):
-    both_clocks = "steady = time.monotonic\ntime.monotonic = lambda: steady() + skipped('waited')"
-    run, family = start(runs, "--timeout", 100, prelude=through(network) + both_clocks)
+    run, family = start(runs, "--timeout", 100, prelude=through(network) + BOTH_CLOCKS)
     network.go_down()
     await_pause(runs, family)
     await_warning(run, "the command is paused")
@@ -193,3 +194,44 @@ Goal.renew = lambda *a, **k: open("renewing", "w").close() or threading.Event().
         runs.goal.revoke("todo_work", epoch=1)
         status, _, stderr = finish(run)
     assert (status, "lease_revoked" in stderr) == (75, True)
+
+
+def start_drain(runs, network, *options, prelude=""):
+    prelude += network.prelude + "from loopx_sqlite.holding import retrying\n"
+    prelude += "retrying._PATIENCE_SECONDS = 0"  # Or a short outage would never reach the drain.
+    options = ("--drain", "--complete", *options)
+    run = runs.start("echo $LOOPX_TODO_ID", *options, todo=None, prelude=prelude)
+    await_warning(run, "trying again to take a Todo")
+    return run
+
+
+@pytest.mark.parametrize("outage", ["go_down", "go_down_after_next_commit"])
+def test_a_drain_rides_out_an_outage_and_takes_each_todo_once(runs, network, outage):
+    getattr(network, outage)()
+    run = start_drain(runs, network)
+    network.come_back()
+    assert finish(run)[:2] == (0, "todo_work\ntodo_other\n")
+    assert [event.action for event in runs.goal.history()] == ["complete", "acquire"] * 2
+
+
+@pytest.mark.system
+def test_a_drain_goes_on_if_the_grant_that_it_never_heard_of_has_ended(runs, network):
+    network.go_down_after_next_commit()
+    run = start_drain(runs, network)
+    runs.goal.revoke("todo_work", epoch=1, delay_seconds=0)
+    network.come_back()
+    assert finish(run).status == 0
+    assert runs.actions() == ["acquire", "revoke", "acquire", "complete"]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("ending", ["time", "interrupt"])
+def test_a_drain_does_not_wait_for_the_store_for_ever(runs, network, ending):
+    network.go_down()
+    run = start_drain(runs, network, prelude=SLEEPY_HOST + BOTH_CLOCKS)
+    if ending == "time":
+        (runs.directory / "waited").write_bytes(bytes(60))
+    else:
+        run.terminate()
+    assert finish(run).status == (75 if ending == "time" else -signal.SIGTERM)
+    assert runs.goal.history() == []

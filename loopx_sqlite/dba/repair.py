@@ -14,9 +14,8 @@ from loopx_sqlite.dba import loss
 from loopx_sqlite.dba.target import Target, file_target
 from loopx_sqlite.dba.verify import expectation
 from loopx_sqlite.goals import witness
-from loopx_sqlite.sqlite.audit.examination import newest_cursor
 from loopx_sqlite.sqlite.audit.mending import Judge, MendedCopy
-from loopx_sqlite.sqlite.audit.verdict import Assessment, assess, verify_file
+from loopx_sqlite.sqlite.audit.verdict import Assessment, assess, newest_cursor, verify_file
 
 _Faults = list[tuple[Fault, Remedy]]
 

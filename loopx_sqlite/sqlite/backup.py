@@ -1,7 +1,7 @@
 """Copying a store, page for page, while it is in use and whether or not it is sound."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import apsw
@@ -9,32 +9,31 @@ import apsw
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged
 from loopx_sqlite.contract.maintenance import backup_failed, discard_store, new_copy
 from loopx_sqlite.sqlite import on_disk
-from loopx_sqlite.sqlite.failures import BUSY_SECONDS, obstacle, translate
+from loopx_sqlite.sqlite.failures import BUSY_SECONDS, obstacle, translated
 from loopx_sqlite.sqlite.paths import SIDE_FILES
 
 _JOURNAL_MODE_OFFSET = 18  # Two bytes of the header: 1 for a rollback journal, 2 for WAL.
 
 
-def copy_store(source: str, destination: str, check: Callable[[str], None] | None = None) -> None:
+def copy_store(source: str, destination: str) -> None:
     """Put one snapshot of `source`, WAL included, in the new file `destination`.
 
-    The copy is private, on disk, and needs no file beside it. It appears whole or not at all, and
-    only if `check`, which gets its temporary name, does not raise. Writers do not wait. Damage is
-    copied as it is; only a file that SQLite does not take for a database raises `StoreDamaged`.
+    The copy is private, on disk, and needs no file beside it. It appears whole or not at all.
+    Writers do not wait. Damage is copied as it is; only a file that SQLite does not take for a
+    database raises `StoreDamaged`.
     """
     with new_copy(destination, SIDE_FILES) as staged:
         copy_pages(source, staged)
-        if check:
-            check(staged)
 
 
 def first_bytes(path: str) -> bytes:
     """Read through SQLite: closing a plain handle would drop this process's locks on the file."""
     try:
-        with closing(apsw.Connection(path, apsw.SQLITE_OPEN_READONLY, "unix")) as connection:
-            return connection.read("main", 0, 0, 64)[1]
-    except apsw.Error as error:
-        raise translate(error, path) from error
+        with (
+            translated(path),
+            closing(apsw.Connection(path, apsw.SQLITE_OPEN_READONLY, "unix")) as db,
+        ):
+            return db.read("main", 0, 0, 64)[1]
     except UnicodeEncodeError:
         raise InvalidInput(
             "invalid_path", f"the path {path!a} is not UTF-8. Nothing was written. Rename it."
@@ -74,23 +73,16 @@ def discard_database(path: str) -> None:
 
 
 def copy_pages(source: str, staged: str) -> None:
-    try:
-        with reading_damaged(source) as original:
-            _copy_into(original, source, staged)
-    except apsw.Error as error:
-        raise translate(error, source) from error
+    with translated(source), reading_damaged(source) as original:
+        try:
+            with closing(apsw.Connection(os.path.abspath(staged))) as copy:
+                copy.pragma("journal_mode", "off")  # A failed copy is thrown away,
+                copy.pragma("synchronous", "off")  # and a finished one is synced once.
+                with copy.backup("main", original, "main") as backup:
+                    backup.step()  # All at once: in steps, each commit would start it again.
+        except (apsw.FullError, apsw.IOError) as error:
+            raise backup_failed(source, staged, obstacle(staged, error) or error) from error
     # Leave WAL mode, so that reading the copy creates nothing. The pragma needs a sound schema.
     with open(staged, "r+b", buffering=0) as file:
         file.seek(_JOURNAL_MODE_OFFSET)
         file.write(b"\1\1")
-
-
-def _copy_into(original: apsw.Connection, source: str, staged: str) -> None:
-    try:
-        with closing(apsw.Connection(os.path.abspath(staged))) as copy:
-            copy.pragma("journal_mode", "off")  # A failed copy is thrown away,
-            copy.pragma("synchronous", "off")  # and a finished one is synced once.
-            with copy.backup("main", original, "main") as backup:
-                backup.step()  # All at once: in steps, each commit would start it again.
-    except (apsw.FullError, apsw.IOError) as error:
-        raise backup_failed(source, staged, obstacle(staged, error) or error) from error

@@ -2,7 +2,8 @@
 
 import errno
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import apsw
 
@@ -61,6 +62,14 @@ def translate(error: Exception, path: str, *, write: bool = False) -> Error:
         f"cannot {'write' if write else 'read'} {path}: {error}. Nothing was written. "
         "Check the permissions and free space of the file and its directory, then try again.",
     )
+
+
+@contextmanager
+def translated(path: str, *, write: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except apsw.Error as error:
+        raise translate(error, path, write=write) from error
 
 
 def is_cut_short(error: BaseException) -> bool:

@@ -9,8 +9,6 @@ import os
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from hashlib import sha256
-from typing import Any, NamedTuple
 
 import apsw
 
@@ -28,30 +26,14 @@ from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Entry
 from loopx_sqlite.sqlite import on_disk
 from loopx_sqlite.sqlite.audit import first_page
+from loopx_sqlite.sqlite.audit.raw_store import DAMAGE, CommitRow, RawStore, digest_of
+from loopx_sqlite.sqlite.audit.scratch import Scratch
 from loopx_sqlite.sqlite.backup import reading_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure
-from loopx_sqlite.sqlite.failures import is_cut_short, translate
+from loopx_sqlite.sqlite.failures import translated
 
 _SMALLEST_ROW_BYTES = 3 * 64  # Its digests.
 _NO_EDIT = canonical.encode(deltas.wrap([]))  # A checkpoint's commit needs no delta of its own.
-# Not a lock, a lack of memory or an I/O error, which may pass. SQLite calls a bad sector corrupt.
-_DAMAGE = (
-    apsw.CorruptError,
-    apsw.NotADBError,
-    apsw.FormatError,
-    apsw.SQLError,
-    apsw.TooBigError,
-    UnicodeDecodeError,
-)
-
-
-class _Row(NamedTuple):
-    operation_id: bytes
-    commit_digest: bytes
-    state_digest: bytes
-    delta: bytes
-    events: bytes
-    receipts: bytes
 
 
 def provable_commits(
@@ -73,18 +55,16 @@ def newest_state(path: str) -> StateAt | None:
 
 
 class _DamagedFile:
-    def __init__(self, file: Transaction, scratch: Transaction) -> None:
-        self._file, self._scratch = file, scratch
-        size = os.path.getsize(file.path) + on_disk.wal(file.path)[1]
+    def __init__(self, store: RawStore) -> None:
+        self._store = store
+        size = os.path.getsize(store.path) + on_disk.wal(store.path)[1]
         self._most_commits = size // _SMALLEST_ROW_BYTES  # max(cursor) needs the last page.
-        self._identity = (self._read("read_identity") or [None])[0]
-        scratch.rows("salvage/create_scratch", identity=self._identity)
+        self._scratch = Scratch(next((row[0] for row in store.readable("read_identity")), None))
 
     def head(self) -> StateAt | None:
-        with suppress(*UNREADABLE):
-            cursor, text, digest = self._read("salvage/read_head")
-            if _digest(text) == digest:
-                return cursor, Projection.of(canonical.decode(text))
+        if (head := self._store.head()) and (text := head.sound_text):
+            with suppress(*UNREADABLE):
+                return head.cursor or 0, Projection.of(canonical.decode(text))
         return None
 
     def last_commit(self) -> StateAt | None:
@@ -100,81 +80,50 @@ class _DamagedFile:
         for start in range(checkpoint_of(first), last + 1, WINDOW):
             cursor, end = start, min(start + WINDOW - 1, last)
             if checkpoint := self._checkpoint(start):
-                if start >= first:
-                    yield from self._prove({start: self._row(start, _NO_EDIT)}, checkpoint)[0]
+                if start >= first and (row := self._store.commit(start)):
+                    yield from self._prove({start: row._replace(delta=_NO_EDIT)}, checkpoint)[0]
                 cursor, known = start + 1, checkpoint
             while known and cursor <= end:
                 run = range(cursor, min(cursor + states_at_once(len(known)), end + 1))
-                proved, known = self._prove({each: self._row(each) for each in run}, known)
+                proved, known = self._prove({each: self._store.commit(each) for each in run}, known)
                 yield from (commit for commit in proved if commit[0].cursor >= first)
                 cursor = run.stop
 
     def _prove(
-        self, rows: dict[int, _Row | None], known: bytes
+        self, rows: dict[int, CommitRow | None], known: bytes
     ) -> tuple[list[Proved], bytes | None]:
         """The rows that prove when applied to `known`, and the state that they lead to, if any."""
-        self._scratch.rows("salvage/clear_scratch")
-        for cursor, row in rows.items():
-            if row:
-                self._scratch.rows("salvage/put_scratch", cursor=cursor, **row._asdict())
-        proved, first, last, reached = [], min(rows), max(rows), None
-        verdicts = []
-        with suppress(*_DAMAGE):
-            verdicts = self._scratch.rows(
-                "verify_window", start=first - 1, cursor=last, known=known, states_from=first
-            )
-        for cursor, fault, place, state in verdicts:
+        proved, reached, last = [], None, max(rows)
+        for cursor, fault, place, state in self._scratch.verdicts(known, rows):
             # The commit digest covers the state too, so it needs no second digest to agree.
             if (row := rows.get(cursor)) and (not fault or place == "commits.state_digest"):
-                events, receipts = map(canonical.decode, (row.events, row.receipts))
-                revision = f"{self._identity}:{cursor}"
-                entry = Entry(cursor, revision, row.operation_id.decode(), events, receipts)
+                events, receipts = (canonical.decode(t or b"") for t in (row.events, row.receipts))
+                revision, name = f"{self._scratch.identity}:{cursor}", row.operation_id or b""
+                entry = Entry(cursor, revision, name.decode(), events, receipts)
                 proved.append((entry, Projection(state)))
             if cursor == last:
                 reached = state
         return proved, reached
 
     def _checkpoint(self, start: int) -> bytes | None:
-        """Its text, if either digest of it holds."""
-        text, digest = self._read("salvage/read_checkpoint", start=start) or (None, None)
-        row = text and self._row(start)
-        return text if text and _digest(text) in (digest, row and row.state_digest) else None
-
-    def _row(self, cursor: int, delta: bytes | None = None) -> _Row | None:
-        cells = self._read("salvage/read_commit", cursor=cursor)
-        row = cells and _Row(*cells)
-        return row._replace(delta=delta) if row and delta else row
-
-    def _read(self, query: str, **parameters: int) -> Any:
-        with suppress(*_DAMAGE):
-            try:
-                return self._file.first(query, **parameters)
-            except apsw.IOError as error:
-                if not is_cut_short(error):
-                    raise
-        return None
+        """Its text, if its own digest or its commit's holds."""
+        if not (copy := self._store.checkpoint(start)):
+            return None
+        row = self._store.commit(start)
+        digests = copy.digest, row and row.state_digest
+        return copy.projection if digest_of(copy.projection) in digests else None
 
 
 @contextmanager
 def _salvaging(path: str) -> Iterator[_DamagedFile | None]:
     """None if SQLite does not take the file for a database."""
-    try:
-        with ExitStack() as stack:
-            file = None
-            with suppress(StoreDamaged, *_DAMAGE):
-                # Without a sound first page, SQLite sees none of the rows.
-                mended = first_page.mended_copies(path)  # A copy lasts as long as this does.
-                readable = next(mended, path)
-                connection = stack.enter_context(reading_damaged(readable))
-                scratch = stack.enter_context(closing(apsw.Connection(":memory:")))
-                configure(connection)
-                configure(scratch)
-                (tx := Transaction(connection, readable)).rows("transaction/begin_read")
-                file = _DamagedFile(tx, Transaction(scratch, path))
-            yield file
-    except apsw.Error as error:
-        raise translate(error, path) from error
-
-
-def _digest(text: bytes) -> bytes:
-    return sha256(text).hexdigest().encode()
+    with translated(path), ExitStack() as stack:
+        file = None
+        with suppress(StoreDamaged, apsw.NotADBError, apsw.FormatError, *DAMAGE):
+            # Without a sound first page, SQLite sees none of the rows.
+            guesses = stack.enter_context(closing(first_page.tried_guesses(path)))
+            readable, _ = next(guesses, (path, None))
+            configure(connection := stack.enter_context(reading_damaged(readable)))
+            (tx := Transaction(connection, readable)).rows("transaction/begin_read")
+            file = _DamagedFile(stack.enter_context(closing(RawStore.within(tx))))
+        yield file

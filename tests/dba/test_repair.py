@@ -393,12 +393,3 @@ def test_a_copy_never_overwrites(path, tmp_path, taken):
         copy_store(path, f"{tmp_path}/copy")
     assert (tmp_path / taken).read_text() == "mine"
     assert sorted(os.listdir(tmp_path)) == [taken, "store"]
-
-
-def test_a_copy_that_fails_its_check_does_not_appear(path, tmp_path):
-    def refuse(staged):
-        raise ValueError(staged)
-
-    with pytest.raises(ValueError, match="copy"):
-        copy_store(path, f"{tmp_path}/copy", refuse)
-    assert os.listdir(tmp_path) == ["store"]

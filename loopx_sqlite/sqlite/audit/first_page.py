@@ -8,7 +8,7 @@ The fields are those of https://www.sqlite.org/fileformat.html#the_database_head
 import os
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 
 import apsw
@@ -17,7 +17,7 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.contract.maintenance import new_copy
 from loopx_sqlite.sqlite import file_bytes
-from loopx_sqlite.sqlite.audit.metadata import FORMAT_NAME
+from loopx_sqlite.sqlite.audit.metadata import names_the_format
 from loopx_sqlite.sqlite.audit.raw_store import RawStore
 from loopx_sqlite.sqlite.connection import FORMAT_VERSION, Transaction
 from loopx_sqlite.sqlite.paths import SIDE_FILES
@@ -28,7 +28,7 @@ _PAGE_SIZES = [512 << shift for shift in range(8)]
 _USUAL_PAGE_SIZE = 4096
 _INTERIOR_PAGE, _LEAF_PAGE = 5, 13
 _WAL_MODE = 2
-# Taken at its word: 0 has a mend of its own, and the others may be older or newer formats.
+# A user_version that is left alone: 0 has its own mend, and the others may be other formats.
 _BELIEVED_VERSIONS = range(6)
 _CONSTANT_FIELDS = {
     0: b"SQLite format 3\0",
@@ -45,14 +45,11 @@ def forbids_writing(path: str) -> bool:
     return file_bytes.read(path, 18, 1) > bytes([_WAL_MODE])
 
 
-def mended_copies(path: str) -> Iterator[str]:
-    """Temporary copies of the store, each with another guess at its first page, that open."""
-    for copy, _ in tried_guesses(path):
-        yield copy
+def tried_guesses(path: str) -> Generator[tuple[str, bytes], None, None]:
+    """Each guess under which the file is a store: a header, or else a whole page.
 
-
-def tried_guesses(path: str) -> Iterator[tuple[str, bytes]]:
-    """Each such copy with its guess: a header, or else a whole page. None if they look sound."""
+    With it comes a copy that has that guess, and lasts until the next one is asked for.
+    """
     for guess in _guesses(path):
         with tempfile.TemporaryDirectory(prefix="loopx-sqlite-first-page-") as directory:
             file_bytes.copy(path, copy := os.path.join(directory, "store.sqlite"))
@@ -122,5 +119,5 @@ def _page_size_by_cells(stored: bytes) -> int | None:
 def _is_a_store(copy: str) -> bool:
     """Whether its own `metadata` says so. It may be cut short as well."""
     with suppress(Error), closing(RawStore(copy)) as store:
-        return any(row[0] == FORMAT_NAME for row in store.readable("audit/read_metadata"))
+        return names_the_format(store)
     return False

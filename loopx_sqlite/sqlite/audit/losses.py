@@ -13,15 +13,15 @@ from loopx_sqlite.contract import canonical, lost
 from loopx_sqlite.contract.deltas import checkpoint_of
 from loopx_sqlite.contract.store import is_identifier
 from loopx_sqlite.contract.verdict import LostCommit
-from loopx_sqlite.sqlite.audit.findings import Mend
-from loopx_sqlite.sqlite.audit.raw_store import CommitRow, RawStore
-from loopx_sqlite.sqlite.audit.recomputer import Recomputer, delta_between, digest_of
+from loopx_sqlite.sqlite.audit.findings import Mend, put_commit, put_state
+from loopx_sqlite.sqlite.audit.raw_store import CommitRow, RawStore, digest_of
+from loopx_sqlite.sqlite.audit.scratch import Scratch, delta_between
 from loopx_sqlite.sqlite.audit.survey import Survey
 
 _MOST_MISSING = 1_000_000  # A longer gap is a damaged cursor, not lost commits.
 
 
-class _Step(NamedTuple):
+class _Rewrite(NamedTuple):
     """A commit that has to be written again, with the states that it will lie between."""
 
     before: bytes
@@ -35,7 +35,7 @@ class Losses:
     """`Diagnosis` tells it of each commit in turn. A state that is not proved is given as None."""
 
     def __init__(self) -> None:
-        self._steps: dict[int, _Step] = {}
+        self._rewrites: dict[int, _Rewrite] = {}
         self._ids: dict[int, list[bytes | None]] = {}
         """For each lost commit, what its own row says that its operation id was."""
         self._last_state = b"{}"
@@ -45,15 +45,16 @@ class Losses:
         """After `conclude`. None unless placeholders for them would lead up to the true head."""
 
     def keep(self, cursor: int, row: CommitRow, before: bytes | None, after: bytes) -> None:
+        """A proved commit. If the state before it is lost, it needs a new link and a new delta."""
         if before is None:
-            self._steps[cursor] = _Step(self._last_state, after, True, row)
+            self._rewrites[cursor] = _Rewrite(self._last_state, after, True, row)
 
     def lose(
         self, cursor: int, row: CommitRow | None, before: bytes | None, after: bytes | None
     ) -> None:
         before = before or self._last_state
         self._last_state = after or before
-        self._steps[cursor] = _Step(before, self._last_state, after is not None, None)
+        self._rewrites[cursor] = _Rewrite(before, self._last_state, after is not None, None)
         self._ids[cursor] = [row.operation_id, *row.quoted_ids()] if row else []
 
     def lose_missing(self, cursors: range) -> None:
@@ -66,16 +67,13 @@ class Losses:
             return
         newest = survey.newest
         indexed = store.index_entries()
-        if (step := self._steps.get(newest)) and not step.has_own_state:
+        if (last := self._rewrites.get(newest)) and not last.has_own_state:
             # With its commit gone, the head speaks for itself, unless the index knows a later one.
             head = survey.head
-            if self._ids[newest] or max(indexed, default=0) > newest:
+            state = head.sound_text if head and head.cursor == newest else None
+            if not state or self._ids[newest] or max(indexed, default=0) > newest:
                 return
-            if not (head and head.projection and head.cursor == newest):
-                return
-            if digest_of(head.projection) != head.digest:
-                return
-            self._steps[newest] = step._replace(after=head.projection, has_own_state=True)
+            self._rewrites[newest] = last._replace(after=state, has_own_state=True)
         self._identity, self.commits, taken = survey.identity, [], set[str | None]()
         for cursor, own in self._ids.items():
             found = _likeliest([indexed.get(cursor), *own])
@@ -87,27 +85,21 @@ class Losses:
 
     def mends(self) -> Iterator[Mend]:
         """To be applied after those of the findings."""
-        recomputer, ids = Recomputer(), dict(self.commits or ())
-        for cursor, (before, after, has_own_state, row) in self._steps.items():
+        scratch, ids = Scratch(self._identity), dict(self.commits or ())
+        for cursor, (before, after, has_own_state, row) in self._rewrites.items():
             if row is None:
                 row = _placeholder(cursor, ids[cursor], has_own_state)
-                digest = recomputer.commit_digest(self._identity, cursor, row, after)
-                row = row._replace(commit_digest=digest)
-            row = row._replace(
-                state_digest=digest_of(after),
-                parent_state_digest=digest_of(before) if cursor > 1 else None,
-                delta=delta_between(before, after),
-            )
-            yield Mend("put_commit", {"cursor": cursor, **row.cells()})
+                row = row._replace(commit_digest=scratch.commit_digest(cursor, row, after))
+            row = row._replace(delta=delta_between(before, after))
+            yield put_commit(cursor, row, digest_of(before), after)
             if cursor == checkpoint_of(cursor):
-                state = {"projection": after, "digest": row.state_digest}
-                yield Mend("put_checkpoint", {"cursor": cursor, **state})
+                yield put_state("put_checkpoint", cursor, after)
 
 
 def _placeholder(cursor: int, operation_id: str | None, has_own_state: bool) -> CommitRow:
     receipt = lost.receipt(has_own_id=operation_id is not None, has_own_state=has_own_state)
     name = (operation_id or f"lost:{cursor}").encode()
-    return CommitRow(name, None, None, None, None, b"[]", canonical.encode([receipt]))
+    return CommitRow(name, events=b"[]", receipts=canonical.encode([receipt]))
 
 
 def _likeliest(copies: list[bytes | None]) -> str | None:

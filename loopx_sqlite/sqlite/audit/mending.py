@@ -24,11 +24,11 @@ from loopx_sqlite.contract.errors import (
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.sqlite.audit import first_page
 from loopx_sqlite.sqlite.audit.findings import REBUILD_INDEX, Mend
-from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, StateRow
+from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, RawStore, StateRow
 from loopx_sqlite.sqlite.audit.survey import survey
 from loopx_sqlite.sqlite.backup import copy_store, discard_database, open_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure
-from loopx_sqlite.sqlite.failures import translate
+from loopx_sqlite.sqlite.failures import translated
 from loopx_sqlite.sqlite.store import SqliteStore
 
 Judge = Callable[[str], list[Fault]]
@@ -42,34 +42,39 @@ class MendedCopy:
         self._path = path
         self._litestream_tables = _litestream_tables(path)
         self._work = files.temporary_name(f"{path}.repair")
-        self._examined = _tip(path)
+        self._examined = _version(path)
 
     def close(self) -> None:
         discard_database(self._work)
 
     def install_first_page(self, page: bytes, keep_as: str) -> None:
         """In place, as no copy can be made without it. Any other fault needs a new audit."""
-        with _translated(self._path):
+        with translated(self._path, write=True):
             first_page.install(self._path, page, keep_as)
-        self._examined = _tip(self._path)
+        self._examined = _version(self._path)
         self._litestream_tables |= _litestream_tables(self._path)
 
     def prepare(self, mends: Sequence[Mend], judge: Judge, is_whole: bool) -> None:
         """`is_whole` says that the mends cover every fault, so that a new file loses nothing."""
         files.sweep(f"{self._path}.repair")
-        with _translated(self._path):
+        with translated(self._path, write=True):
             # Only if the mends fail in the store's own pages is the file laid out anew.
             faults = self._attempt(mends, judge, anew=False)
             if faults and (not is_whole or self._attempt(mends, judge, anew=True)):
-                raise _failed(self._path, faults)
+                raise Error(
+                    "repair_failed",
+                    f"a mended copy of {self._path} still failed its audit: {faults[0]}. "
+                    "Nothing was written. Use `loopx-sqlite db restore`.",
+                    faults=[fault.as_json() for fault in faults[:10]],
+                )
 
     def install(self, keep_as: str, finish: Callable[[Store], object] | None = None) -> None:
         """Replace the store, all or not at all. As it was, it is kept in the new file `keep_as`.
 
         `finish` may add to the copy once that has caught up, and no writer can come between.
         """
-        with _translated(self._path), _write_lock(self._path) as lock:
-            if _tip(self._path) != self._examined:
+        with translated(self._path, write=True), _write_lock(self._path) as lock:
+            if _version(self._path) != self._examined:
                 self._catch_up()
             copy_store(self._path, keep_as)
             try:
@@ -164,7 +169,7 @@ def _litestream_tables(path: str) -> dict[str, str]:
     return {}
 
 
-def _tip(path: str) -> object:
+def _version(path: str) -> object:
     """Something that any commit changes, and so does another store in this one's place."""
     with suppress(StoreDamaged), closing(RawStore(path)) as store, store.snapshot():
         return store.rows("audit/read_metadata"), store.rows("audit/read_heads")
@@ -177,7 +182,7 @@ def _lay_out_anew(source: str, work: str, mends: Sequence[Mend]) -> None:
     replaced = {mend.parameters["cursor"] for mend in mends if mend.query == "put_commit"}
     files.publish(files.stage(work, sync=False), work)
     with closing(RawStore(source)) as store:
-        found = survey(store, None, None, None)
+        found = survey(store)
         with _writing(work, store.pragma("page_size")) as tx:
             tx.rows("schema", goal_id=found.goal_id or "", identity=found.identity or "")
             _copy_rows(store, tx, range(1, found.newest + 1), found.head, replaced)
@@ -188,16 +193,16 @@ def _copy_rows(
     tx: Transaction,
     cursors: range,
     head: StateRow | None,
-    but_commits: Container[int] = (),
+    skipped: Container[int] = (),
 ) -> None:
     def put(query: str, **cells: object) -> None:
         with suppress(apsw.ConstraintError):
             tx.rows(f"repair/{query}", **cells)
 
     for cursor in cursors:
-        if cursor not in but_commits and isinstance(row := store.commit(cursor), CommitRow):
+        if cursor not in skipped and (row := store.commit(cursor)):
             put("put_commit", cursor=cursor, **row.cells())
-        if cursor % WINDOW == 1 and isinstance(state := store.checkpoint(cursor), StateRow):
+        if cursor % WINDOW == 1 and (state := store.checkpoint(cursor)):
             put("put_checkpoint", **state._asdict())
     if head:
         put("put_head", **head._asdict())
@@ -215,26 +220,9 @@ def _writing(work: str, page_size: int | None = None) -> Iterator[Transaction]:
             yield Transaction(connection, work)
 
 
-@contextmanager
-def _translated(path: str) -> Iterator[None]:
-    try:
-        yield
-    except apsw.Error as error:
-        raise translate(error, path, write=True) from error
-
-
 def _changed(path: str) -> Busy:
     return Busy(
         "store_changed",
         f"{path} was changed during the repair, in a way that cannot be carried over. "
         "Nothing was written. Try again; with --goal-id, writers wait for the replacement.",
-    )
-
-
-def _failed(path: str, faults: list[Fault]) -> Error:
-    return Error(
-        "repair_failed",
-        f"a mended copy of {path} still failed its audit: {faults[0]}. Nothing was written. "
-        "Use `loopx-sqlite db restore`.",
-        faults=[fault.as_json() for fault in faults[:10]],
     )

@@ -6,31 +6,31 @@ from contextlib import suppress
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged
 from loopx_sqlite.contract.store import is_store_identity
 from loopx_sqlite.sqlite import proofs
-from loopx_sqlite.sqlite.audit.findings import Finding, Mend
+from loopx_sqlite.sqlite.audit.findings import Finding, Mend, type_faults
 from loopx_sqlite.sqlite.audit.raw_store import (
     READ_ERRORS,
-    CommitRow,
     RawStore,
     StateRow,
     Unreadable,
+    digest_of,
 )
-from loopx_sqlite.sqlite.audit.recomputer import Recomputer, digest_of
+from loopx_sqlite.sqlite.audit.scratch import Scratch
 from loopx_sqlite.sqlite.connection import require_format
 
-FORMAT_NAME = b"loopx_sqlite_authority_store_v2"
+_FORMAT_NAME = b"loopx_sqlite_authority_store_v2"
 _ANY_FORMAT = rb"loopx_sqlite_authority_store_v\d+"
-_PROBED_COMMITS = 5
+_SAMPLED_COMMITS = 5
+
+
+def names_the_format(store: RawStore) -> bool:
+    return any(row[0] == _FORMAT_NAME for row in store.readable("audit/read_metadata"))
 
 
 def version_findings(store: RawStore) -> list[Finding]:
     """Raises `StoreUnsupported` unless the file's header or, if that is blank, its row says v2."""
+    if not store.pragma("user_version") and names_the_format(store):
+        return [Finding(Fault(None, "version_missing", "user_version"), Mend("put_version", {}))]
     with store.snapshot() as tx:
-        if not store.pragma("user_version") and any(
-            row[0] == FORMAT_NAME for row in store.readable("audit/read_metadata")
-        ):
-            return [
-                Finding(Fault(None, "version_missing", "user_version"), Mend("put_version", {}))
-            ]
         require_format(tx)
     return []
 
@@ -47,74 +47,73 @@ def true_metadata(
     row = None if isinstance(rows, Unreadable) or not rows else rows[0]
     version, goal_cell, identity_cell, mistyped = row or (None, None, None, "")
     stored_goal, stored = _text(goal_cell), _identity(identity_cell)
-    spare = backup.readable("audit/read_metadata") if backup else []
-    spare_goal, spare_identity = (_text(spare[0][1]), _identity(spare[0][2])) if spare else ("", "")
+    copies = backup.readable("audit/read_metadata") if backup else []
+    backup_goal, backup_identity = (
+        (_text(copies[0][1]), _identity(copies[0][2])) if copies else ("", "")
+    )
 
-    identity = _proved_identity(store, head, stored, expected, spare_identity)
-    is_foreign = (version != FORMAT_NAME and re.fullmatch(_ANY_FORMAT, version or b"")) or (
+    identity = _proved_identity(store, head, stored, expected, backup_identity)
+    is_foreign = (version != _FORMAT_NAME and re.fullmatch(_ANY_FORMAT, version or b"")) or (
         expected and identity and identity != expected
     )
     if is_foreign:
         with store.snapshot() as tx, suppress(StoreDamaged, *READ_ERRORS):
             proofs.prove_identity(tx, goal_id, expected)
         identity = None if expected and identity != expected else identity
-    if backup and identity and spare_identity != identity:
+    if backup and identity and backup_identity != identity:
         raise InvalidInput(
             "backup_of_another_store",
             f"{backup.path} is not a copy of the store {identity}: its identity is "
-            f"{spare_identity or 'unreadable'}. Nothing was written. Choose another backup.",
+            f"{backup_identity or 'unreadable'}. Nothing was written. Choose another backup.",
         )
-    goal = goal_id or spare_goal or stored_goal
+    goal = goal_id or backup_goal or stored_goal
 
-    names: dict[str, str] = {}
+    names: dict[str, str] = {}  # The fault of each column, or under "" of the whole row.
     if row is None:
         names[""] = rows.fault if isinstance(rows, Unreadable) else "metadata_missing"
     else:
         if len(rows) > 1:
             names[""] = "stray_row"
-        if version != FORMAT_NAME:
-            names[".schema_version"] = "other_format"
+        if version != _FORMAT_NAME:
+            names["schema_version"] = "other_format"
         if not stored_goal or stored_goal != goal:
-            names[".goal_id"] = "other_goal"
+            names["goal_id"] = "other_goal"
         if not stored or stored != identity:
-            names[".store_identity"] = "identity_mismatch" if stored else "identity_malformed"
-        for column in mistyped.split():
-            names[f".{column}"] = "stray_row" if column == "singleton" else "wrong_type"
+            names["store_identity"] = "identity_mismatch" if stored else "identity_malformed"
+        names |= type_faults(mistyped)
     mend = None
     if goal and identity:
         from_backup = identity not in (stored, expected) or goal not in (stored_goal, goal_id)
         mend = Mend("put_metadata", {"goal_id": goal, "identity": identity}, from_backup)
-    faults = [Fault(None, name, f"metadata{column}") for column, name in names.items()]
+    faults = [Fault(None, name, f"metadata.{column}".rstrip(".")) for column, name in names.items()]
     return goal, identity, [Finding(fault, mend) for fault in faults]
 
 
 def _proved_identity(
-    store: RawStore, head: StateRow | None, stored: str, expected: str | None, spare: str
+    store: RawStore, head: StateRow | None, stored: str, expected: str | None, backed_up: str
 ) -> str | None:
     """Every commit digest but the first covers the identity, so a few of them tell which it is."""
-    recomputer = Recomputer()
-    probes: dict[int, tuple[CommitRow, bytes]] = {}
-    state = b"{}"
-    for cursor in range(1, _PROBED_COMMITS + 1):
-        row = store.commit(cursor)
-        if not isinstance(row, CommitRow):
+    scratch, samples, state = Scratch(None), {}, b"{}"
+    for cursor in range(1, _SAMPLED_COMMITS + 1):
+        if not (row := store.commit(cursor)):
             break
-        after = recomputer.apply(state, row.delta)
+        after = scratch.apply(state, row.delta)
         if isinstance(after, str) or digest_of(after) != row.state_digest:
             break
-        probes[cursor] = row, (state := after)
+        samples[cursor] = row, (state := after)
     if head and head.cursor and head.projection:
         row = store.commit(head.cursor)
-        if isinstance(row, CommitRow) and digest_of(head.projection) == row.state_digest:
-            probes[head.cursor] = row, head.projection
-    first = probes.pop(1, None)
-    for identity in filter(None, (stored, expected, spare)):
-        if any(recomputer.seals(identity, cursor, *probe) for cursor, probe in probes.items()):
-            return identity
-    only_the_first_holds = len(probes) > 1 and first and recomputer.seals("", 1, *first)
+        if row and digest_of(head.projection) == row.state_digest:
+            samples[head.cursor] = row, head.projection
+    first = samples.pop(1, None)
+    candidates = list(filter(None, (stored, expected, backed_up)))
+    for candidate in map(Scratch, candidates):
+        if any(candidate.proves(cursor, *sample) for cursor, sample in samples.items()):
+            return candidate.identity
+    only_the_first_holds = len(samples) > 1 and first and scratch.proves(1, *first)
     if only_the_first_holds and stored != expected:
         return None
-    return stored or expected or spare or None
+    return next(iter(candidates), None)
 
 
 def _text(cell: bytes | None) -> str:

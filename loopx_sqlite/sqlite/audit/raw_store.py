@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from hashlib import sha256
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import apsw
@@ -14,15 +16,15 @@ from loopx_sqlite.sqlite.backup import open_damaged
 from loopx_sqlite.sqlite.connection import Database, Transaction, configure, connect
 from loopx_sqlite.sqlite.failures import is_cut_short
 
-READ_ERRORS = (
-    apsw.CorruptError,
-    apsw.SQLError,
-    apsw.IOError,
-    apsw.TooBigError,
-    UnicodeDecodeError,
-)
+# Not a lock, a lack of memory or an I/O error, which may pass. SQLite calls a bad sector corrupt.
+DAMAGE = (apsw.CorruptError, apsw.SQLError, apsw.TooBigError, UnicodeDecodeError)
+READ_ERRORS = (*DAMAGE, apsw.IOError)
 _PAST_ASCII = b"\x7f"
 _SEEK_BYTES = 28  # Enough of an id to tell the pages of the index apart.
+
+
+def digest_of(state: bytes | None) -> bytes | None:
+    return None if state is None else sha256(state).hexdigest().encode()
 
 
 class Unreadable(NamedTuple):
@@ -36,13 +38,13 @@ class Unreadable(NamedTuple):
 
 
 class CommitRow(NamedTuple):
-    operation_id: bytes | None
-    commit_digest: bytes | None
-    state_digest: bytes | None
-    parent_state_digest: bytes | None
-    delta: bytes | None
-    events: bytes | None
-    receipts: bytes | None
+    operation_id: bytes | None = None
+    commit_digest: bytes | None = None
+    state_digest: bytes | None = None
+    parent_state_digest: bytes | None = None
+    delta: bytes | None = None
+    events: bytes | None = None
+    receipts: bytes | None = None
     mistyped: str = ""
 
     def cells(self) -> dict[str, Any]:
@@ -63,6 +65,11 @@ class StateRow(NamedTuple):
     digest: bytes | None
     mistyped: str
 
+    @property
+    def sound_text(self) -> bytes | None:
+        """The projection, if it hashes to the row's own digest."""
+        return self.projection if digest_of(self.projection) == self.digest else None
+
 
 class RawStore:
     """A store's rows, for one audit. Outside `snapshot`, each read is a snapshot of its own.
@@ -76,10 +83,18 @@ class RawStore:
         self._own = _TolerantDatabase(path)
         self._database: Database = self._own
         self._tx: Transaction | None = None
+        self._raises_failed_reads = False
         if shared:
             with suppress(StoreDamaged), shared.transaction() as tx:
                 tx.connection.release_memory()  # Cached pages would hide what the disk has lost.
                 self._database = shared
+
+    @classmethod
+    def within(cls, tx: Transaction) -> "RawStore":
+        """Reads only `tx`, for a salvage. A read that may succeed next time raises its error."""
+        store = cls(tx.path)
+        store._tx, store._raises_failed_reads = tx, True
+        return store
 
     @property
     def opens_normally(self) -> bool:
@@ -104,24 +119,32 @@ class RawStore:
             try:
                 return tx.rows(name, **parameters)
             except READ_ERRORS as error:
-                return Unreadable.of(error)
+                unreadable = Unreadable.of(error)
+                if unreadable.fault == "read_failed" and self._raises_failed_reads:
+                    raise
+                return unreadable
 
     def readable(self, name: str, /, **parameters: Any) -> list[Any]:
         """The rows, or none if they cannot be read."""
         rows = self.rows(name, **parameters)
         return [] if isinstance(rows, Unreadable) else rows
 
-    def commit(self, cursor: int) -> CommitRow | Unreadable | None:
+    def read_commit(self, cursor: int) -> CommitRow | Unreadable | None:
         rows = self.rows("audit/read_commit", cursor=cursor)
-        if isinstance(rows, Unreadable):
-            return rows
-        return CommitRow(*rows[0]) if rows else None
+        return rows if isinstance(rows, Unreadable) else next(starmap(CommitRow, rows), None)
 
-    def checkpoint(self, cursor: int) -> StateRow | Unreadable | None:
+    def read_checkpoint(self, cursor: int) -> StateRow | Unreadable | None:
         rows = self.rows("audit/read_checkpoint", cursor=cursor)
-        if isinstance(rows, Unreadable):
-            return rows
-        return StateRow(*rows[0]) if rows else None
+        return rows if isinstance(rows, Unreadable) else next(starmap(StateRow, rows), None)
+
+    def commit(self, cursor: int) -> CommitRow | None:
+        return row if isinstance(row := self.read_commit(cursor), CommitRow) else None
+
+    def checkpoint(self, cursor: int) -> StateRow | None:
+        return row if isinstance(row := self.read_checkpoint(cursor), StateRow) else None
+
+    def head(self) -> StateRow | None:
+        return next(starmap(StateRow, self.readable("audit/read_heads")), None)
 
     def pragma(self, name: str) -> int:
         with self.snapshot() as tx:

@@ -11,6 +11,8 @@ from loopx_sqlite.sqlite.audit import first_page
 from loopx_sqlite.sqlite.audit.examination import examine, integrity_complaints
 from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, Finding, Mend
 from loopx_sqlite.sqlite.audit.losses import Losses
+from loopx_sqlite.sqlite.audit.raw_store import RawStore
+from loopx_sqlite.sqlite.audit.survey import survey
 from loopx_sqlite.sqlite.store import SqliteStore
 
 # No row of a backup can be tied to the store when one of these is wrong.
@@ -35,6 +37,12 @@ class Assessment(NamedTuple):
 
 def verify_file(path: str, expected: Expectation, progress: Progress | None = None) -> Verdict:
     return assess(path, expected, progress).verdict
+
+
+def newest_cursor(path: str) -> int:
+    """Where the history ends, proved or not."""
+    with closing(RawStore(path)) as store:
+        return survey(store).newest
 
 
 def assess(
@@ -79,40 +87,45 @@ def _harm(verdict: Verdict) -> tuple[float, ...]:
 
 
 def _assess_rows(
-    path: str, expected: Expectation, progress: Progress | None, backup: str | None, keep: bool
+    path: str,
+    expected: Expectation,
+    progress: Progress | None,
+    backup: str | None,
+    with_mends: bool,
 ) -> Assessment:
     counter, losses = CommitCounter(progress), Losses()
     faults: list[tuple[Fault, Remedy]] = []
     mends: list[Mend] = []
     reach: dict[Fault, int] = {}
     gap = None
-    for finding in examine(path, expected, losses, counter, backup):
-        fault = finding.fault
-        if not finding.is_echo:
-            faults.append((fault, _remedy(finding, has_backup=backup is not None)))
-            gap = fault if fault.place == "commits" else gap
-        elif gap and fault.cursor and fault[1:] == gap[1:]:
-            reach[gap] = fault.cursor
-        if keep and finding.mend:
-            mends.append(finding.mend)
+    with closing(RawStore(path)) as raw:
+        for finding in examine(raw, expected, losses, counter, backup):
+            fault = finding.fault
+            if not finding.is_repeat:
+                faults.append((fault, _remedy(finding, has_backup=backup is not None)))
+                gap = fault if fault.place == "commits" else gap
+            elif gap and fault.cursor and fault[1:] == gap[1:]:
+                reach[gap] = fault.cursor
+            if with_mends and finding.mend:
+                mends.append(finding.mend)
     complaints = integrity_complaints(path)
     if complaints and not faults:
         faults.append((Fault(None, "integrity_check_failed", "database"), "repair"))
         mends.append(REBUILD_FILE)
-    if _must_ask_the_witness(expected, [fault for fault, _ in faults], reach, counter.newest):
+    if _needs_witness_check(expected, [fault for fault, _ in faults], reach, counter.newest):
         with closing(SqliteStore(path, None)) as store:
             faults += [(fault, "restore") for fault in expected.unmet(store, counter.newest)]
 
     left = {fault for fault, remedy in faults if remedy in ("accept_loss", "restore")}
     unmended = left if backup else {fault for fault, remedy in faults if remedy != "repair"}
-    loss = losses.commits if all(map(_ends_with_its_commits, unmended)) else None
+    loss = losses.commits if all(map(_is_cured_by_loss, unmended)) else None
     if not loss:
         faults = [(fault, "restore" if fault in left else remedy) for fault, remedy in faults]
     verdict = expected.verdict(faults, counter.newest, complaints)
     return Assessment(verdict._replace(reach=reach, loss=loss), mends, losses)
 
 
-def _must_ask_the_witness(
+def _needs_witness_check(
     expected: Expectation, faults: list[Fault], reach: dict[Fault, int], newest: int
 ) -> bool:
     """Not if the store is past help, or the witnessed commit has been reported as damaged."""
@@ -129,19 +142,15 @@ def _must_ask_the_witness(
     return bool(newest or not faults)
 
 
-def _ends_with_its_commits(fault: Fault) -> bool:
+def _is_cured_by_loss(fault: Fault) -> bool:
     """Whether giving up commits is a cure. It is none for a read that may succeed next time."""
     is_of_history = fault.place.startswith(("commits", "checkpoints", "head"))
     return is_of_history and fault.name not in {*_BEYOND_REPAIR, "read_failed"}
 
 
-def _is_hopeless(fault: Fault) -> bool:
-    return fault.name in _BEYOND_REPAIR or fault.place.startswith("database")
-
-
 def _remedy(finding: Finding, has_backup: bool) -> Remedy:
     if finding.mend:
         return "repair_from_backup" if finding.mend.from_backup else "repair"
-    if _is_hopeless(finding.fault):
+    if finding.fault.name in _BEYOND_REPAIR or finding.fault.place.startswith("database"):
         return "restore"
     return "accept_loss" if has_backup else "repair_from_backup"

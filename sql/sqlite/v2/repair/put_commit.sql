@@ -1,5 +1,5 @@
 -- Put a whole commit in its place, over whatever is there.
--- Returns nothing. Runs on a copy, which is audited before it replaces the store.
+-- Returns nothing. Runs in memory, or on a copy that is audited before it replaces the store.
 --   :cursor               the commit
 --   :operation_id         its operation
 --   :commit_digest        as stored, as a backup or the witness has it, or a placeholder's

@@ -133,10 +133,15 @@ class Facts:
         """Why a live lease is void all the same: it was revoked, or its scopes went to another."""
         if lease.revocation:
             return lease.revoked()
-        if not lease.record.get("write_scopes"):
-            return None
-        for record in self.leases.values():
-            if _may_supersede(record, lease) and self.is_superseded_by(lease, Lease(record)):
+        # Most leases were released before this one began, or are of other paths.
+        began = str(lease.record.get("acquired_at"))
+        since = (
+            record
+            for record in self.leases.values()
+            if record.get("status") != "released" or str(record.get("updated_at")) > began
+        )
+        for record in scopes.those_overlapping(lease, since):
+            if self.is_superseded_by(lease, Lease(record)):
                 reason = f"its write scopes have since been granted for {record['todo_id']}"
                 return Obstacle("lease_superseded", reason, superseded_by=record["todo_id"])
         return None
@@ -246,11 +251,3 @@ class Facts:
         return "See where the lease stands before sending another request:" + command(
             "task-lease inspect", goal_id=goal_id, todo_id=todo_id
         )
-
-
-def _may_supersede(record: JsonObject, lease: Lease) -> bool:
-    """A quick test that passes over the many leases which were released before `lease` began."""
-    if not record.get("write_scopes"):
-        return False
-    began = str(lease.record.get("acquired_at"))
-    return record.get("status") != "released" or str(record.get("updated_at")) > began

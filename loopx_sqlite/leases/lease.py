@@ -51,7 +51,7 @@ class Lease:
     @property
     def write_scopes(self) -> list[str]:
         scopes = self.record.get("write_scopes") or []
-        if not isinstance(scopes, list) or not all(isinstance(scope, str) for scope in scopes):
+        if not is_scope_list(scopes):
             raise self._corrupt("write_scopes")
         return list(scopes)
 
@@ -121,6 +121,10 @@ class Lease:
             + restore_command(str(self.record.get("goal_id", "GOAL"))),
             todo_id=self.todo_id,
         )
+
+
+def is_scope_list(value: object) -> bool:
+    return isinstance(value, list) and {str}.issuperset(map(type, value))
 
 
 def parse_counter(value: object) -> int | None:

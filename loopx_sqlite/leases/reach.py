@@ -30,8 +30,13 @@ class Reach:
         self._parents = {parent for path in self._literals for parent in _parents(path)}
         self._patterns = [text + "*" if text.endswith("/") else text for text in patterns]
         self._globs = [glob for text in self._patterns for glob in globs.readings(text)]
+        # Every path that it reaches starts with this, which spares most comparisons.
+        starts = [*self._literals, *(glob.head for glob in self._globs)]
+        self._start = os.path.commonprefix(starts)  # noqa: RUF071 (a glob can start in mid-name)
 
     def meets(self, other: "Reach") -> bool:
+        if not (self._start.startswith(other._start) or other._start.startswith(self._start)):
+            return False
         if not (
             self._literals.isdisjoint(other._literals)
             and self._literals.isdisjoint(other._parents)

@@ -1,12 +1,12 @@
 """Write scopes: which paths a lease reserves, and when two leases want the same ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from loopx_sqlite.contract.canonical import JS_WHITESPACE, JsonObject, is_plain_text
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.leases import loopx_overlap, names, reach
-from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.lease import Lease, is_scope_list
 from loopx_sqlite.leases.obstacle import Obstacle
 
 _FORBIDDEN = frozenset(JS_WHITESPACE + "<>")
@@ -71,6 +71,15 @@ def collisions(
             state = {"active": True, "effective": True, "expires_at": lease.expires_at}
             conflicts.append(found | state | place)
     return _conflict(conflicts) if conflicts else None, advisories
+
+
+def those_overlapping(lease: Lease, records: Iterable[JsonObject]) -> Iterator[JsonObject]:
+    """The records with a scope that overlaps one of the lease's, or that cannot be read."""
+    ours = lease.write_scopes
+    for record in records if ours else ():
+        theirs = record.get("write_scopes") or []
+        if not is_scope_list(theirs) or _lists_overlap(ours, theirs):
+            yield record
 
 
 def clashes(first: Lease, second: Lease) -> bool:

@@ -9,7 +9,7 @@ from hashlib import sha256
 from threading import Thread
 from typing import Any, NamedTuple
 
-from loopx_sqlite.contract import canonical, deltas, json_library
+from loopx_sqlite.contract import canonical, deltas, memory
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Fault, InvalidJson, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.projection import EMPTY, Projection
@@ -159,7 +159,7 @@ class Chain:
                 digests[link.cursor] = _hash(parts)
 
         # Under a limit on memory, there may be no room for a thread's stack.
-        if size >= _SECOND_THREAD_BYTES and len(batch) > 1 and not json_library.MEMORY_IS_LIMITED:
+        if size >= _SECOND_THREAD_BYTES and len(batch) > 1 and not memory.IS_LIMITED:
             second = Thread(target=hash_pending)  # hashlib releases the GIL.
             second.start()
             hash_pending()

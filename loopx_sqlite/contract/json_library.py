@@ -5,16 +5,12 @@ So under `ulimit -v` or `ulimit -d` the standard library, which raises `MemoryEr
 """
 
 import json
-import resource
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import orjson
 
-MEMORY_IS_LIMITED = any(
-    resource.getrlimit(limit)[0] != resource.RLIM_INFINITY
-    for limit in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
-)
+from loopx_sqlite.contract import memory
 
 _ORJSON_BUFFER_BYTES = 4096
 _format_scalar = json.JSONEncoder(ensure_ascii=False).encode
@@ -62,10 +58,10 @@ def _join(value: Any) -> bytes:
     return _format_scalar(value).encode()
 
 
-Fragment: type[Any] = _StandardFragment if MEMORY_IS_LIMITED else orjson.Fragment
+Fragment: type[Any] = _StandardFragment if memory.IS_LIMITED else orjson.Fragment
 """Wraps JSON text that `dumps` copies as it is."""
 
-dumps: Callable[[Any], bytes] = _standard_dumps if MEMORY_IS_LIMITED else _orjson_dumps
+dumps: Callable[[Any], bytes] = _standard_dumps if memory.IS_LIMITED else _orjson_dumps
 """Compact JSON with sorted keys. Raises `TypeError` on a lone surrogate or very deep nesting."""
 
-loads: Callable[[bytes | str], Any] = standard_loads if MEMORY_IS_LIMITED else orjson.loads
+loads: Callable[[bytes | str], Any] = standard_loads if memory.IS_LIMITED else orjson.loads

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from loopx_sqlite import responses
+from loopx_sqlite.contract import memory
 from loopx_sqlite.contract.advice import command, restore_command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import (
@@ -47,6 +48,7 @@ class PromotedGoal:
         self._state: State | None = None
         self._index = PrunedIndex(authority.layout)
         self._is_hidden = False
+        memory.reuse_freed_blocks()
 
     def registry(self) -> Registry:
         """The registry as it is now."""

@@ -44,29 +44,16 @@ class Goal(Client):
         from loopx_sqlite.holding.hold import Hold
         from loopx_sqlite.holding.tenure import Tenure
 
-        todo_id = names.todo_id(todo_id)
-        tenure = Tenure(
-            self, todo_id=todo_id, owner=owner, key=idempotency_key, ttl_seconds=ttl_seconds
-        )
+        tenure = Tenure(self, names.todo_id(todo_id), owner, idempotency_key, ttl_seconds)
         acquisition: Acquisition
         if adopt is None:
-            acquisition = AcquireTodo(
-                tenure,
-                wait_seconds=wait_seconds,
-                write_scopes=write_scopes,
-                write_worktree=write_worktree,
-            )
+            acquisition = AcquireTodo(tenure, wait_seconds, write_scopes, write_worktree)
         elif write_scopes or write_worktree:
             rule = "no write scope or worktree with it: an adopted lease keeps its own"
             raise names.invalid("invalid_adoption", "adoption of the key", adopt, rule)
         else:
-            acquisition = AdoptLease(tenure, wait_seconds=wait_seconds, old_key=adopt)
-        return Hold(
-            acquisition,
-            margin_seconds=margin_seconds,
-            on_lost=on_lost,
-            ride_out_outages=ride_out_outages,
-        )
+            acquisition = AdoptLease(tenure, wait_seconds, old_key=names.key(adopt))
+        return Hold(acquisition, margin_seconds, on_lost, ride_out_outages=ride_out_outages)
 
     def hold_next(
         self,
@@ -90,18 +77,9 @@ class Goal(Client):
         from loopx_sqlite.holding.hold import Hold
         from loopx_sqlite.holding.tenure import Tenure
 
-        tenure = Tenure(
-            self, todo_id=None, owner=owner, key=idempotency_key, ttl_seconds=ttl_seconds
-        )
-        acquisition = AcquireNext(
-            tenure, wait_seconds=wait_seconds, drain=drain, write_worktree=write_worktree
-        )
-        return Hold(
-            acquisition,
-            margin_seconds=margin_seconds,
-            on_lost=on_lost,
-            ride_out_outages=ride_out_outages,
-        )
+        tenure = Tenure(self, None, owner, idempotency_key, ttl_seconds)
+        acquisition = AcquireNext(tenure, wait_seconds, write_worktree, drain=drain)
+        return Hold(acquisition, margin_seconds, on_lost, ride_out_outages=ride_out_outages)
 
     def verify(self) -> list[Fault]:
         """Every fault that `db verify` finds in the store; none if it is sound."""

@@ -5,33 +5,33 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from threading import Event
 
 from loopx_sqlite.contract.errors import Busy, Error, Refused, StoreUnavailable
 from loopx_sqlite.goals.registry import Path
-from loopx_sqlite.holding.deadline import checked_seconds
 from loopx_sqlite.holding.retrying import poll
 from loopx_sqlite.holding.tenure import Tenure
-from loopx_sqlite.leases import names
 from loopx_sqlite.leases.backlog import Backlog
 from loopx_sqlite.leases.picking import NO_TODO_READY
-from loopx_sqlite.results import LeaseResult, TodoView
+from loopx_sqlite.results import LeaseResult
 
 _DRAIN_OUTAGE_SECONDS = 60.0
 
 
+@dataclass
 class Acquisition(ABC):
-    outage_seconds = 0.0
-    """For how long an attempt is resent while the store is out of reach."""
-
-    def __init__(self, tenure: Tenure, *, wait_seconds: float) -> None:
-        self.tenure = tenure
-        self.wait_seconds = checked_seconds("wait", wait_seconds)
+    tenure: Tenure
+    wait_seconds: float
 
     @abstractmethod
     def request(self) -> Callable[[], LeaseResult]:
         """One attempt. Calling it twice resends the same request."""
+
+    def outage_seconds(self) -> float:
+        """For how long an attempt is resent while the store is out of reach."""
+        return 0
 
     def wait_for_turn(self, refusal: Error, *, until: float, cancelled: Event) -> bool:
         """Wait, by reading alone, until another attempt may succeed. False to give up."""
@@ -45,60 +45,40 @@ class Acquisition(ABC):
             return False
 
         def is_free() -> bool:
-            goal = self.tenure.goal
-            return not any(seen.keeps_others_out for seen in map(goal.inspect, in_the_way))
+            return not any(self.tenure.goal.inspect(each).keeps_others_out for each in in_the_way)
 
         return poll(is_free, until=until, cancelled=cancelled)
 
-    def _read_todo(self) -> TodoView | None:
-        with suppress(Refused):  # The request will be refused too, in words that fit it.
-            self.tenure.todo = self.tenure.goal.show_todo(self.tenure.todo_id)
-        return self.tenure.todo
 
-
+@dataclass
 class AcquireTodo(Acquisition):
     """A new lease on the Todo that the tenure names, with its own scopes if none are given."""
 
-    def __init__(
-        self,
-        tenure: Tenure,
-        *,
-        wait_seconds: float,
-        write_scopes: Sequence[str],
-        write_worktree: Path | None,
-    ) -> None:
-        super().__init__(tenure, wait_seconds=wait_seconds)
-        self._write_scopes, self._write_worktree = write_scopes, write_worktree
+    write_scopes: Sequence[str]
+    write_worktree: Path | None
 
     def request(self) -> Callable[[], LeaseResult]:
-        tenure, todo = self.tenure, self._read_todo()
-        return partial(
-            tenure.goal.acquire,
-            tenure.todo_id,
-            owner=tenure.owner,
-            idempotency_key=tenure.key,
-            ttl_seconds=tenure.ttl_seconds,
-            write_scopes=self._write_scopes or (todo.write_scopes if todo else ()),
-            write_worktree=self._write_worktree,
-        )
+        tenure, scopes = self.tenure, self.write_scopes
+        with suppress(Refused):  # The request will be refused too, in words that fit it.
+            scopes = scopes or tenure.goal.show_todo(tenure.todo_id).write_scopes
+        acquire = partial(tenure.goal.acquire, tenure.todo_id, ttl_seconds=tenure.ttl_seconds)
+        return tenure.as_holder(acquire, write_scopes=scopes, write_worktree=self.write_worktree)
 
 
+@dataclass
 class AdoptLease(Acquisition):
     """The owner's live lease, by a transfer: that spends `old_key`, so only one hold can adopt."""
 
-    def __init__(self, tenure: Tenure, *, wait_seconds: float, old_key: str) -> None:
-        super().__init__(tenure, wait_seconds=wait_seconds)
-        self._old_key = names.key(old_key)
+    old_key: str
 
     def request(self) -> Callable[[], LeaseResult]:
         tenure = self.tenure
-        self._read_todo()
         lease = tenure.goal.inspect(tenure.todo_id).lease
         return partial(
             tenure.goal.transfer,
             tenure.todo_id,
             owner=tenure.owner,
-            idempotency_key=self._old_key,
+            idempotency_key=self.old_key,
             expected_version=lease.version if lease else 0,
             new_owner=tenure.owner,
             new_idempotency_key=tenure.key,
@@ -106,6 +86,7 @@ class AdoptLease(Acquisition):
         )
 
 
+@dataclass
 class AcquireNext(Acquisition):
     """A lease on whichever Todo is next.
 
@@ -113,30 +94,22 @@ class AcquireNext(Acquisition):
     only how far off a timed wait may be.
     """
 
-    def __init__(
-        self, tenure: Tenure, *, wait_seconds: float, drain: bool, write_worktree: Path | None
-    ) -> None:
-        super().__init__(tenure, wait_seconds=wait_seconds)
-        self._drain, self._write_worktree = drain, write_worktree
-        if drain:
-            self.outage_seconds = max(_DRAIN_OUTAGE_SECONDS, wait_seconds)
+    write_worktree: Path | None
+    drain: bool
 
     def request(self) -> Callable[[], LeaseResult]:
-        tenure = self.tenure
-        return partial(
-            tenure.goal.acquire_next,
-            owner=tenure.owner,
-            idempotency_key=tenure.key,
-            ttl_seconds=tenure.ttl_seconds,
-            write_worktree=self._write_worktree,
-        )
+        acquire = partial(self.tenure.goal.acquire_next, ttl_seconds=self.tenure.ttl_seconds)
+        return self.tenure.as_holder(acquire, write_worktree=self.write_worktree)
+
+    def outage_seconds(self) -> float:
+        return max(_DRAIN_OUTAGE_SECONDS, self.wait_seconds) if self.drain else 0
 
     def wait_for_turn(self, refusal: Error, *, until: float, cancelled: Event) -> bool:
         if refusal.code != NO_TODO_READY and not isinstance(refusal, Busy):
             return False
         tenure = self.tenure
-        backlog = partial(tenure.goal.backlog, tenure.owner, write_worktree=self._write_worktree)
-        if not self._drain:
+        backlog = partial(tenure.goal.backlog, tenure.owner, write_worktree=self.write_worktree)
+        if not self.drain:
             return poll(lambda: backlog().ready > 0, until=until, cancelled=cancelled)
 
         def is_finished(left: Backlog) -> bool:

@@ -15,10 +15,8 @@ class Hold(Keeper):
     @property
     def text(self) -> str:
         """The Todo's text when the lease was got, without the priority stored in front of it."""
-        tenure = self.tenure
-        record = (tenure.grant and tenure.grant.todo) or (
-            tenure.todo or tenure.goal.show_todo(self.todo_id)
-        ).record
+        if not (record := self.tenure.todo):
+            raise self._not_held("it has not been acquired yet. Use the hold in a `with`")
         text, title = str(record["text"]), str(record.get("title") or "")
         return title if title and text.endswith(title) else text
 
@@ -34,7 +32,7 @@ class Hold(Keeper):
             raise
         return self
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         _report(self.close(), leaving_with=error)
 
     async def __aenter__(self) -> Self:
@@ -45,9 +43,7 @@ class Hold(Keeper):
         self._block = block
         return self
 
-    async def __aexit__(
-        self, _kind: object, error: BaseException | None, _traceback: object
-    ) -> None:
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         await self._block.leave(error)
         _report(self.loss, leaving_with=error)
 
@@ -72,9 +68,8 @@ def _report(loss: LeaseLost | None, *, leaving_with: BaseException | None) -> No
     """Raise `loss`, or note it on the exception that is already on its way out."""
     if loss is None or loss is leaving_with:
         return
-    if leaving_with is not None and not (
-        isinstance(leaving_with, SystemExit) and not leaving_with.code
-    ):
+    is_clean_exit = isinstance(leaving_with, SystemExit) and not leaving_with.code
+    if leaving_with is not None and not is_clean_exit:
         leaving_with.add_note(str(loss))
     elif loss.code != COMPLETED:
         raise loss.with_traceback(None)

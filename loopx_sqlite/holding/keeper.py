@@ -12,15 +12,8 @@ from copy import copy
 from functools import partial
 from threading import Event, Lock, RLock, Thread
 
-from loopx_sqlite.contract.errors import (
-    Error,
-    InvalidInput,
-    Refused,
-    StoreDamaged,
-    StoreRolledBack,
-    StoreUnavailable,
-    StoreUnsupported,
-)
+from loopx_sqlite.contract import errors
+from loopx_sqlite.contract.errors import Error, InvalidInput, Refused, StoreUnavailable
 from loopx_sqlite.holding import deadline
 from loopx_sqlite.holding.acquisition import Acquisition
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
@@ -32,12 +25,16 @@ from loopx_sqlite.results import TodoResult
 
 NOT_RENEWED, UNCONFIRMED = "lease_not_renewed", "lease_unconfirmed"
 
+_OUT_OF_TOUCH = {
+    NOT_RENEWED: "it was not renewed in time",
+    UNCONFIRMED: f"it could not be read for over {TRUST_SECONDS:g} s, so it may have been revoked",
+}
 _READ_EVERY_SECONDS = 1.0
 _RELEASE_WAIT_SECONDS = 5.0
 _STALLED_WAIT_SECONDS = 2.0
 _LAST_CHANCE_TICKS = 20
 """Of an unconfirmed lease. Not in seconds, which also pass while the process cannot read at all."""
-_FINAL_ERRORS = (Refused, StoreDamaged, StoreRolledBack, StoreUnsupported)
+_FINAL_ERRORS = (Refused, errors.StoreDamaged, errors.StoreRolledBack, errors.StoreUnsupported)
 
 
 class Keeper:
@@ -49,11 +46,12 @@ class Keeper:
     def __init__(
         self,
         acquisition: Acquisition,
-        *,
         margin_seconds: float | None,
         on_lost: Callable[[LeaseLost], object] | None,
+        *,
         ride_out_outages: bool,
     ) -> None:
+        deadline.checked_seconds("wait", acquisition.wait_seconds)
         self._acquisition = acquisition
         self.tenure = tenure = acquisition.tenure
         self.owner, self.idempotency_key = tenure.owner, tenure.key
@@ -116,7 +114,7 @@ class Keeper:
             return self._not_held("it belongs to the process that this one was forked from")
         with self._state:
             if self._held and not self._closing.is_set() and self.deadline.has_passed():
-                self._record_loss(self._not_renewed())
+                self._record_loss(self._out_of_touch(NOT_RENEWED))
             return self._loss
 
     @property
@@ -147,12 +145,12 @@ class Keeper:
 
     def complete(self, *, evidence: str | None = None, no_followup: bool = False) -> TodoResult:
         """Close the Todo and release the lease in one commit, at whatever version it now has."""
-        complete = partial(self.tenure.complete, evidence=evidence, no_followup=no_followup)
-        return self._end_with(complete)
+        complete = partial(self.tenure.goal.complete_todo, current_version=True)
+        return self._finish_todo(partial(complete, evidence=evidence, no_followup=no_followup))
 
     def fail(self, reason: str) -> TodoResult:
         """Record a failed attempt at the Todo and end the lease, in one commit."""
-        return self._end_with(partial(self.tenure.fail, reason))
+        return self._finish_todo(partial(self.tenure.goal.fail_todo, reason=reason))
 
     def start(self, on_change: Callable[[], object] = lambda: None) -> None:
         """For event loops, in place of `with`: begin to acquire, and return at once.
@@ -162,9 +160,7 @@ class Keeper:
         with self._state:
             self._require_unused()
             self._on_change = on_change
-            keeper = Thread(
-                target=self._run_keeper, name=f"keep {self.idempotency_key}", daemon=True
-            )
+            keeper = Thread(target=self._run_keeper, name=f"keep {self.owner}", daemon=True)
             keeper.start()
             self._keeper = keeper
 
@@ -189,7 +185,7 @@ class Keeper:
             loss = self.loss
             self._release_wanted &= release
             self._closing.set()
-        stalled = not self._held or (loss and loss.code in (NOT_RENEWED, UNCONFIRMED))
+        stalled = not self._held or (loss and loss.code in _OUT_OF_TOUCH)
         return _STALLED_WAIT_SECONDS if stalled else _RELEASE_WAIT_SECONDS
 
     def is_closed(self) -> bool:
@@ -211,13 +207,13 @@ class Keeper:
         if not self._held or self._closing.is_set():
             raise self._not_held("this is outside the block that holds it")
 
-    def _end_with(self, request: Callable[[], TodoResult]) -> TodoResult:
+    def _finish_todo(self, call: Callable[..., TodoResult]) -> TodoResult:
         self._require_held()
         with self._requesting():
             self._require_held()
             self._is_finishing_todo = True
             try:
-                result = request()
+                result = self.tenure.finish(call)
                 self.released = True
                 self._closing.set()
             except LeaseLost as loss:
@@ -247,15 +243,15 @@ class Keeper:
 
     def _obtain(self) -> None:
         until = time.monotonic() + min(self._acquisition.wait_seconds, 1e9)
-        while not self.tenure.grant:
+        while not self.tenure.is_granted:
             try:
                 self._ride_out_outage(lambda: self.tenure.acquire(self._acquisition.request()))
             except Error as error:
                 if not self._acquisition.wait_for_turn(error, until=until, cancelled=self._closing):
                     raise
-        self._ride_out_outage(lambda: retry(self.tenure.renew_if_due))
+        self._ride_out_outage(lambda: retry(self.tenure.read_grant))
         if self.deadline.has_passed():
-            raise self._not_renewed()
+            raise self._out_of_touch(NOT_RENEWED)
         self._lookout = Lookout(copy(self.tenure))
         watch = partial(self._run_watcher, self._lookout)
         Thread(target=watch, name=f"watch {self.todo_id}", daemon=True).start()
@@ -273,7 +269,7 @@ class Keeper:
             self._on_change()
 
         try:
-            seconds = self._acquisition.outage_seconds
+            seconds = self._acquisition.outage_seconds()
             retry_for(seconds, attempt, cancelled=self._closing, on_trouble=report)
         finally:
             self.trouble = None
@@ -288,13 +284,12 @@ class Keeper:
             except LeaseLost as loss:
                 self._record_end(loss)
             except _FINAL_ERRORS as error:
-                self._record_end(self._loss_caused_by(error.code, error.message, error))
+                self._record_end(self.tenure.describe_loss(error.code, error.message, error))
             except (Error, OSError) as error:
                 self.trouble = _as_error(error)
             except Exception as error:  # Whatever it was, nothing is renewing the lease now.
-                self._record_loss(
-                    self._loss_caused_by(NOT_RENEWED, f"renewing it raised {error!r}", error)
-                )
+                reason = f"renewing it raised {error!r}"
+                self._record_loss(self.tenure.describe_loss(NOT_RENEWED, reason, error))
         self._on_change()
 
     def _release_lease(self) -> None:
@@ -318,7 +313,7 @@ class Keeper:
             lookout.look()
             loss = lookout.loss
             if ticks_unconfirmed > _LAST_CHANCE_TICKS and not self._rides_out_outages:
-                loss = loss or self._unconfirmed()
+                loss = loss or self._out_of_touch(UNCONFIRMED)
             # The answer to a request of ours that ends the lease says more than either.
             if loss and not (self._is_finishing_todo or self._closing.is_set()):
                 self._record_loss(loss)
@@ -339,30 +334,15 @@ class Keeper:
                 self._lost.set()
                 self._on_change()
 
-    def _not_renewed(self) -> LeaseLost:
-        reason = f"it was not renewed in time: {self._why_out_of_touch()}"
-        return self._loss_caused_by(NOT_RENEWED, reason, self.trouble)
-
-    def _unconfirmed(self) -> LeaseLost:
-        reason = (
-            f"it could not be read for over {TRUST_SECONDS:g} s, so it may have been revoked: "
-            + self._why_out_of_touch()
-        )
-        return self._loss_caused_by(UNCONFIRMED, reason, self.trouble)
-
-    def _why_out_of_touch(self) -> str:
+    def _out_of_touch(self, code: str) -> LeaseLost:
         if self.trouble:
-            return str(self.trouble)
-        if self._requests.locked():
+            why = str(self.trouble)
+        elif self._requests.locked():
             waited = time.monotonic() - self._asked_at
-            return f"the store is busy or out of reach, and has not answered for {waited:.1f} s"
-        return "this process was suspended or starved, or the clock jumped"
-
-    def _loss_caused_by(self, code: str, reason: str, cause: Exception | None) -> LeaseLost:
-        facts = {"cause_code": cause.code} if isinstance(cause, Error) else {}
-        loss = self.tenure.describe_loss(code, reason, **facts)
-        loss.__cause__ = cause
-        return loss
+            why = f"the store is busy or out of reach, and has not answered for {waited:.1f} s"
+        else:
+            why = "this process was suspended or starved, or the clock jumped"
+        return self.tenure.describe_loss(code, f"{_OUT_OF_TOUCH[code]}: {why}", self.trouble)
 
     def _not_held(self, reason: str) -> LeaseLost:
         todo = self.tenure.known_todo_id or "the next Todo"

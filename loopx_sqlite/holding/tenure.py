@@ -5,16 +5,18 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.advice import command
+from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, OutcomeUnknown, Refused
 from loopx_sqlite.holding.deadline import MIN_TTL_SECONDS, Deadline
 from loopx_sqlite.holding.retrying import retry, send_until_answered
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.request import DEFAULT_TTL_SECONDS, MAX_TTL_SECONDS
-from loopx_sqlite.results import Inspection, LeaseResult, TodoResult, TodoView
+from loopx_sqlite.results import Inspection, LeaseResult, TodoResult
 
 COMPLETED, FAILED = "todo_completed", "todo_failed"
 RELEASED, TRANSFERRED = "lease_released", "lease_transferred"
@@ -30,6 +32,7 @@ GIVEN_BACK = (RELEASED, TRANSFERRED)
 REVOKED, NOT_HELD = "lease_revoked", "lease_not_held"
 
 _ENDINGS = {"release": RELEASED, "fail": FAILED, "revoke": REVOKED}
+_T = TypeVar("_T")
 
 
 class LeaseLost(Error):
@@ -49,21 +52,18 @@ class Tenure:
     def __init__(
         self,
         goal: Client,
-        *,
         todo_id: str | None,
         owner: str,
         key: str | None,
-        ttl_seconds: int | None = None,
+        ttl_seconds: int | None,
     ) -> None:
-        self.goal = goal
+        self.goal, self.known_todo_id = goal, todo_id
         self.owner = names.agent(owner)
-        self.known_todo_id = None if todo_id is None else names.todo_id(todo_id)
-        self.grant: LeaseResult | None = None
-        self.todo: TodoView | None = None
-        """A named Todo, as it was read just before the lease was asked for."""
         self.key_is_new = key is None
         self.key = f"hold-{os.urandom(12).hex()}" if key is None else names.key(key)
         self.ttl_seconds = checked_ttl(ttl_seconds)
+        self.todo: JsonObject = {}
+        """The Todo's record when the lease was got."""
         self.lease: Lease | None = None
         self.expiry: Deadline | None = None
         self.confirmed_at = Deadline.after(-math.inf)
@@ -78,6 +78,14 @@ class Tenure:
         if self.known_todo_id is None:
             raise LeaseLost(NOT_HELD, "no Todo has been taken yet. Use the hold in a `with`.")
         return self.known_todo_id
+
+    @property
+    def is_granted(self) -> bool:
+        return self._epoch is not None
+
+    def as_holder(self, call: Callable[..., _T], **options: object) -> Callable[[], _T]:
+        """A request with this owner and key. Calling it twice resends it."""
+        return partial(call, owner=self.owner, idempotency_key=self.key, **options)
 
     def acquire(self, request: Callable[[], LeaseResult]) -> None:
         """Send `request`, to get a lease that no other execution is working under."""
@@ -100,7 +108,13 @@ class Tenure:
                 "take that lease over, give the key as `--adopt` (in Python, `adopt`).",
                 todo_id=self.todo_id,
             )
-        self.grant, self._epoch, self.may_be_granted = result, result.lease.lease_epoch, True
+        self._epoch, self.may_be_granted = result.lease.lease_epoch, True
+        self.todo = result.todo or {}
+
+    def read_grant(self) -> None:
+        """Learn what the grant did not say: the time that is left, and perhaps the Todo."""
+        self.renew_if_due()
+        self.todo = self.todo or self.goal.show_todo(self.todo_id).record
 
     def renew_if_due(self) -> None:
         """Read the lease, and renew it once a third of its TTL has gone."""
@@ -111,13 +125,8 @@ class Tenure:
             self._unanswered_renewal = lease.version
         version = self._unanswered_renewal
         try:
-            self.goal.renew(
-                self.todo_id,
-                owner=self.owner,
-                idempotency_key=self.key,
-                expected_version=version,
-                ttl_seconds=self.ttl_seconds,
-            )
+            renew = partial(self.goal.renew, self.todo_id, ttl_seconds=self.ttl_seconds)
+            self.as_holder(renew, expected_version=version)()
         except Refused:
             self._unanswered_renewal = None
             # The work has the key too, and may have renewed first.
@@ -148,35 +157,29 @@ class Tenure:
         """Give the lease up if it is still ours, even if it has expired."""
         retry(self._release_at_current_version)
 
-    def complete(self, *, evidence: str | None, no_followup: bool) -> TodoResult:
-        complete = partial(self.goal.complete_todo, evidence=evidence, no_followup=no_followup)
-        return self._finish(partial(complete, current_version=True))
+    def finish(self, call: Callable[..., TodoResult]) -> TodoResult:
+        """Complete or fail the Todo. Raises `LeaseLost`, not the refusal, if the lease is over."""
+        self.read()
+        try:
+            return send_until_answered(self.as_holder(call, todo_id=self.todo_id))
+        except Refused:
+            self.read()
+            raise
 
-    def fail(self, reason: str) -> TodoResult:
-        return self._finish(partial(self.goal.fail_todo, reason=reason))
-
-    def describe_loss(self, code: str, reason: str, **facts: object) -> LeaseLost:
+    def describe_loss(self, code: str, reason: str, cause: Exception | None = None) -> LeaseLost:
         if "\n" not in reason:  # Otherwise it ends with a command to paste.
             reason = reason.rstrip(".") + "."
-        return LeaseLost(
+        loss = LeaseLost(
             code,
             f"the lease on {self.todo_id} is no longer held: {reason}\n"
             "See where it stands:"
             + command("task-lease inspect", goal_id=self.goal.goal_id, todo_id=self.todo_id),
             todo_id=self.todo_id,
             lease_epoch=self._epoch,
-            **facts,
+            **{"cause_code": cause.code} if isinstance(cause, Error) else {},
         )
-
-    def _finish(self, call: Callable[..., TodoResult]) -> TodoResult:
-        """Raises `LeaseLost`, rather than the refusal, if the lease has ended."""
-        self.read()
-        request = partial(call, self.todo_id, owner=self.owner, idempotency_key=self.key)
-        try:
-            return send_until_answered(request)
-        except Refused:
-            self.read()
-            raise
+        loss.__cause__ = cause
+        return loss
 
     def _release_at_current_version(self) -> None:
         """A renewal that got in first costs another try."""
@@ -184,15 +187,9 @@ class Tenure:
         while lease := self._find_own_lease():
             if refusal and lease.version == refused_at:
                 raise refusal
-            request = partial(
-                self.goal.release,
-                lease.todo_id,
-                owner=self.owner,
-                idempotency_key=self.key,
-                expected_version=lease.version,
-            )
+            release = partial(self.goal.release, lease.todo_id, expected_version=lease.version)
             try:
-                send_until_answered(request)
+                send_until_answered(self.as_holder(release))
                 return
             except Refused as error:
                 refused_at, refusal = lease.version, error
@@ -214,9 +211,8 @@ class Tenure:
     def _loss_shown_by(self, seen: Inspection, asked: Deadline) -> LeaseLost:
         lease = seen.lease
         if self.lease and seen.epoch_floor != self._epoch_floor:
-            return self.describe_loss(
-                "goal_restored", "the Goal was restored, which ends every lease"
-            )
+            reason = "the Goal was restored, which ends every lease"
+            return self.describe_loss("goal_restored", reason)
         if lease is None:
             return self.describe_loss("lease_not_active", "its record is gone")
         if lease.revocation and lease.owner == self.owner and lease.had_key(self.key):

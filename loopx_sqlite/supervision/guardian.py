@@ -126,7 +126,9 @@ class _Guard:
             match order:
                 case (Kind.LEASE, lease):
                     # The next command is forked, and no connection may cross a fork.
-                    self.lookout = Lookout(Tenure(self._goal, **lease), closes_goal=True)
+                    self.lookout = Lookout(
+                        Tenure(self._goal, ttl_seconds=None, **lease), closes_goal=True
+                    )
                 case (Kind.DEADLINE, (deadline, confirmed_at)) if self.lookout:
                     self._deadline = Deadline(*deadline)
                     self.lookout.note_confirmation(Deadline(*confirmed_at))

@@ -10,7 +10,7 @@ from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.request import MAX_TTL_SECONDS
 
 DEFAULT_DELAY_SECONDS = 15
-"""Long enough for `run` to notice, and to stop its command."""
+"""Long enough for `run` to stop its command, even if it is cut off from the store."""
 
 
 class Revocation(Operation):

@@ -25,7 +25,7 @@ def way_out(goal_id: str) -> str:
     return (
         "Pruning takes finished Todos out of the state, and keeps them in the history. See its "
         "plan:" + command("todo prune", goal_id=goal_id) + "\nIf few are finished, complete "
-        "some first, and put new work in another Goal."
+        "or cancel some first, and put new work in another Goal."
     )
 
 

@@ -1,4 +1,4 @@
-"""`task-lease inspect`, `acquire`, `renew`, `transfer` and `release`."""
+"""`task-lease inspect`, `acquire`, `renew`, `transfer`, `release` and `revoke`."""
 
 from functools import partial
 from typing import Any
@@ -125,8 +125,8 @@ acquire_command = partial(
     "Take the lease on a Todo.\n\nA key can acquire a Todo only once; sending it again returns "
     "the lease for as long as it is held. With --next, a key takes one Todo in all.",
     f"{_AS_HOLDER} --ttl-seconds 600 --write-scope src/",
-    _HOLDER,
-    ("expected_version", "ttl_seconds", "write_scopes", "write_worktree"),
+    required=_HOLDER,
+    optional=("expected_version", "ttl_seconds", "write_scopes", "write_worktree"),
 )
 renew_command = partial(
     _build,
@@ -134,19 +134,19 @@ renew_command = partial(
     "Extend a live lease.\n\nAfter a lost response, send the same request again: it returns the "
     "original result and does not act twice.",
     f"{_AS_HOLDER} --expected-version 1 --ttl-seconds 600",
-    _PROOF,
-    ("ttl_seconds",),
+    required=_PROOF,
+    optional=("ttl_seconds",),
 )
 transfer_command = partial(
     _build,
     "transfer",
     "Hand a live lease to another agent or execution.",
     f"{_AS_HOLDER} --expected-version 2 --new-owner agent-b --new-idempotency-key execution-b",
-    (*_PROOF, "new_owner", "new_idempotency_key"),
-    ("ttl_seconds", "transfer_claim"),
+    required=(*_PROOF, "new_owner", "new_idempotency_key"),
+    optional=("ttl_seconds", "transfer_claim"),
 )
 release_command = partial(
-    _build, "release", "Give a lease up.", f"{_AS_HOLDER} --expected-version 2", _PROOF
+    _build, "release", "Give a lease up.", f"{_AS_HOLDER} --expected-version 2", required=_PROOF
 )
 
 

@@ -52,8 +52,8 @@ class LeaseClient(BaseClient):
             todo_id,
             owner,
             idempotency_key,
-            expected_version,
-            ttl_seconds,
+            expected_version=expected_version,
+            ttl_seconds=ttl_seconds,
             write_scopes=write_scopes,
         )
         if worktree := worktree_at(write_worktree):
@@ -100,7 +100,13 @@ class LeaseClient(BaseClient):
     ) -> LeaseResult:
         """Make a live lease expire `ttl_seconds` from now, and step its version."""
         request = Request(
-            "renew", self.goal_id, todo_id, owner, idempotency_key, expected_version, ttl_seconds
+            "renew",
+            self.goal_id,
+            todo_id,
+            owner,
+            idempotency_key,
+            expected_version=expected_version,
+            ttl_seconds=ttl_seconds,
         )
         return LeaseResult(self._backend().run(LeaseChange(request)), request)
 
@@ -123,8 +129,8 @@ class LeaseClient(BaseClient):
             todo_id,
             owner,
             idempotency_key,
-            expected_version,
-            ttl_seconds,
+            expected_version=expected_version,
+            ttl_seconds=ttl_seconds,
             new_owner=new_owner,
             new_key=new_idempotency_key,
             transfer_claim=transfer_claim,
@@ -136,7 +142,12 @@ class LeaseClient(BaseClient):
     ) -> ReleaseResult:
         """Give the lease up, even if it has expired."""
         request = Request(
-            "release", self.goal_id, todo_id, owner, idempotency_key, expected_version
+            "release",
+            self.goal_id,
+            todo_id,
+            owner,
+            idempotency_key,
+            expected_version=expected_version,
         )
         return ReleaseResult(self._backend().run(LeaseChange(request)), request)
 

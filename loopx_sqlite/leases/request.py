@@ -1,6 +1,7 @@
 """A lease request: normalised and checked, with the identity that makes resending safe."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
@@ -22,14 +23,14 @@ class Request:
 
     def __init__(
         self,
-        action: str,
+        action: Literal["acquire", "renew", "transfer", "release"],
         goal_id: str,
         todo_id: str,
         owner: str,
         key: str,
+        *,
         expected_version: int | None = None,
         ttl_seconds: int | None = None,
-        *,
         new_owner: str | None = None,
         new_key: str | None = None,
         transfer_claim: bool = False,

@@ -128,16 +128,16 @@ def events_of(entry: Entry, state: Projection = EMPTY) -> Iterator[LeaseEvent]:
         elif action == "update" and lease.get("status") == "released":  # LoopX blocked the Todo.
             what = "release"
         yield LeaseEvent(
-            entry.cursor,
-            what,
-            todo_id,
-            bool(changed),
-            (lease.get("updated_at") or result.get("completed_at")) if changed else None,
-            lease.get("owner"),
-            lease.get("version"),
-            lease.get("lease_epoch"),
-            lease.get("expires_at") if lease.get("status") == "active" else None,
-            entry.operation_id,
+            cursor=entry.cursor,
+            action=what,
+            todo_id=todo_id,
+            changed=bool(changed),
+            at=(lease.get("updated_at") or result.get("completed_at")) if changed else None,
+            owner=lease.get("owner"),
+            version=lease.get("version"),
+            lease_epoch=lease.get("lease_epoch"),
+            expires_at=lease.get("expires_at") if lease.get("status") == "active" else None,
+            operation_id=entry.operation_id,
         )
 
 

@@ -6,7 +6,7 @@ import socket
 from collections import deque
 from contextlib import suppress
 from enum import StrEnum, auto
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 
 class Kind(StrEnum):
@@ -40,13 +40,13 @@ class Kind(StrEnum):
     STOPPED = auto()
     """The answer to STOP, also sent if the guardian acts unasked: whether all are gone."""
     # From nobody.
+    NOTHING = auto()
+    """No whole message came in time."""
     CLOSED = auto()
     """The other end has gone."""
 
 
-class Message(NamedTuple):
-    kind: Kind
-    value: Any = None
+Message = tuple[Kind, Any]
 
 
 class Channel:
@@ -67,12 +67,12 @@ class Channel:
         with suppress(ConnectionError, BlockingIOError):
             self._socket.sendall(json.dumps([kind, value]).encode() + b"\n")
 
-    def receive(self, wait_seconds: float | None, *, wake_on: int | None = None) -> Message | None:
-        """None if no whole message came in time, or before the descriptor `wake_on` was ready."""
+    def receive(self, wait_seconds: float | None, *, wake_on: int | None = None) -> Message:
+        """The wait also ends when the descriptor `wake_on` is ready."""
         watched = [self._socket.fileno(), *([] if wake_on is None else [wake_on])]
         if not self._received and watched[0] in select.select(watched, [], [], wait_seconds)[0]:
             self._read()
-        return self._received.popleft() if self._received else None
+        return self._received.popleft() if self._received else (Kind.NOTHING, None)
 
     def never_block(self) -> None:
         self._socket.setblocking(False)
@@ -85,6 +85,6 @@ class Channel:
         with suppress(ConnectionResetError):
             data = self._socket.recv(65536)
         if not data:
-            self._received.append(Message(Kind.CLOSED))
+            self._received.append((Kind.CLOSED, None))
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
-        self._received += [Message(Kind(kind), value) for kind, value in map(json.loads, lines)]
+        self._received += [(Kind(kind), value) for kind, value in map(json.loads, lines)]

@@ -64,9 +64,10 @@ class GuardedCommand:
     def listen(self, wait_seconds: float = 0, *, wake_on: int | None = None) -> None:
         """Take in what the guardian has reported, waiting for the first report if there is none."""
         self._guardian.resume()
-        while report := self._guardian.channel.receive(wait_seconds, wake_on=wake_on):
-            wait_seconds = 0
-            match report:
+        while True:
+            match self._guardian.channel.receive(wait_seconds, wake_on=wake_on):
+                case (Kind.NOTHING, _):
+                    return
                 case (Kind.PREPARED, group):
                     self.group = group
                 case (Kind.CANNOT_RUN, _):
@@ -86,6 +87,7 @@ class GuardedCommand:
                 case (Kind.CLOSED, _):
                     self.guardian_died, self.all_gone = True, bool(self.all_gone)
                     return
+            wait_seconds = 0
 
     def stop(self, kill_at: Deadline) -> bool:
         """End its processes, killing them at `kill_at`. True if they are known to be gone."""
@@ -95,10 +97,8 @@ class GuardedCommand:
 
     def _listen_until(self, condition: Callable[[], bool], due: Deadline) -> None:
         give_up_at = Deadline.after(max(due.seconds_left(), 0) + _ANSWER_SECONDS)
-        while not condition():
+        while not (condition() or give_up_at.has_passed()):
             self.listen(TICK_SECONDS)
-            if give_up_at.has_passed():
-                return
 
 
 def guardian_lost() -> Error:

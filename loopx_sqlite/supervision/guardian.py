@@ -10,10 +10,11 @@ inherited children from whatever ran it.
 """
 
 import ctypes
+import math
 import mmap
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -23,9 +24,9 @@ from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.lookout import Lookout
 from loopx_sqlite.holding.tenure import COMPLETED, Tenure
 from loopx_sqlite.supervision import linux, processes
-from loopx_sqlite.supervision.channel import Channel, Kind, Message
+from loopx_sqlite.supervision.channel import Channel, Kind
 from loopx_sqlite.supervision.child import Child, fork
-from loopx_sqlite.supervision.processes import ProcessGroup, ProcessTree, reap_children
+from loopx_sqlite.supervision.processes import Processes
 from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
 
 _RELEASE_SECONDS = 10
@@ -45,12 +46,9 @@ class Job(NamedTuple):
     def follows_descendants(self) -> bool:
         return processes.CAN_FOLLOW_DESCENDANTS and not self.leave_detached
 
-    def processes(self, group: int | None, reap: Callable[[], bool]) -> ProcessGroup:
-        return (ProcessTree if self.follows_descendants else ProcessGroup)(group, reap)
-
-    def kill_time(self, deadline: Deadline | None) -> Deadline:
+    def kill_time(self, deadline: Deadline) -> Deadline:
         """The grace runs from now or from the deadline, whichever is earlier."""
-        late_seconds = max(-deadline.seconds_left(), 0) if deadline else 0
+        late_seconds = max(-deadline.seconds_left(), 0)
         return Deadline.after(self.grace_seconds - late_seconds)
 
 
@@ -68,7 +66,7 @@ def run_standby(goal: Client, job: Job, channel: Channel) -> None:
         os.kill(pid, signal.SIGCONT)
     if status != 0:
         channel.send(Kind.GUARDIAN_DIED)
-        orphans = job.processes(current_group.value or None, reap_children)
+        orphans = Processes(current_group.value, follows_descendants=job.follows_descendants)
         all_gone = orphans.wait_or_kill(lambda: True)
         channel.send(Kind.STOPPED, all_gone and (job.follows_descendants or job.leave_detached))
 
@@ -81,25 +79,25 @@ def _run_guardian(
     if job.follows_descendants:
         linux.adopt_orphans()
     signals = SignalQueue([signal.SIGCHLD])
-    to_release: Lookout | None = None
+    to_release: Tenure | None = None
     report = partial(channel.send, Kind.CANNOT_RUN)
-    while (order := channel.receive(None)) != Message(Kind.CLOSED):
-        if order == Message(Kind.DISMISS):
+    while (kind := channel.receive(None)[0]) is not Kind.CLOSED:
+        if kind is Kind.DISMISS:
             return
-        if order == Message(Kind.PREPARE):
+        if kind is Kind.PREPARE:
             with closing(Child(job.command, signal_mask=signal_mask, on_failure=report)) as child:
                 current_group.value = child.pid
                 channel.send(Kind.PREPARED, child.pid)
                 guard = _Guard(goal, job, channel=channel, child=child)
                 all_gone = guard.stop(guard.obey_until_stop(signals))
                 current_group.value = 0
-            to_release = guard.lookout if all_gone else None
+            to_release = guard.tenure if all_gone else None
             channel.send(Kind.STOPPED, all_gone)
     if to_release:  # The supervisor has died.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_RELEASE_SECONDS)
         with closing(goal):
-            to_release.tenure.release()
+            to_release.release()
 
 
 class _Guard:
@@ -108,30 +106,33 @@ class _Guard:
     def __init__(self, goal: Client, job: Job, *, channel: Channel, child: Child) -> None:
         self._goal, self._job = goal, job
         self._channel, self._child = channel, child
-        self._processes = job.processes(child.pid, lambda: reap_children(self._report_status))
-        self.lookout: Lookout | None = None
-        self._deadline: Deadline | None = None
+        self._processes = Processes(
+            child.pid, follows_descendants=job.follows_descendants, on_status=self._report_status
+        )
+        self.tenure: Tenure | None = None
+        self._lookout: Lookout | None = None  # Once the lease is held.
+        self._deadline = Deadline.after(math.inf)
         self._environment: dict[str, str] | None = None  # From the order to start until the start.
-        self._is_paused = False  # By us, as opposed to
-        self._is_suspended = False  # by Ctrl-Z or anybody else, which only they may undo.
+        self._is_paused = False  # By us, while the lease is unconfirmed.
+        self._is_suspended = False  # By Ctrl-Z or anybody else. The end of a pause leaves that.
 
     def obey_until_stop(self, signals: SignalQueue) -> Deadline:
         """Returns the time to kill at, once the command has to be stopped."""
         while True:
-            wait_seconds = TICK_SECONDS if self._deadline else None
+            wait_seconds = TICK_SECONDS if self._lookout else None
             order = self._channel.receive(wait_seconds, wake_on=signals.descriptor)
             signals.take()
             self._processes.reap()
-            self._pause_or_continue()
+            if self._lookout:
+                self._pause_or_continue(self._lookout)
             match order:
                 case (Kind.LEASE, lease):
+                    self.tenure = Tenure(self._goal, ttl_seconds=None, **lease)
+                case (Kind.DEADLINE, (deadline, confirmed_at)) if self.tenure:
                     # The next command is forked, and no connection may cross a fork.
-                    self.lookout = Lookout(
-                        Tenure(self._goal, ttl_seconds=None, **lease), closes_goal=True
-                    )
-                case (Kind.DEADLINE, (deadline, confirmed_at)) if self.lookout:
+                    self._lookout = self._lookout or Lookout(self.tenure, closes_goal=True)
+                    self._lookout.note_confirmation(Deadline(*confirmed_at))
                     self._deadline = Deadline(*deadline)
-                    self.lookout.note_confirmation(Deadline(*confirmed_at))
                 case (Kind.START, environment):
                     self._environment = environment
                 case (Kind.SIGNAL, signal.SIGCONT):
@@ -144,7 +145,7 @@ class _Guard:
                     return Deadline(*instant)
                 case (Kind.CLOSED, _):
                     return self._job.kill_time(self._deadline)
-                case None if self._is_lease_over():
+                case (Kind.NOTHING, _) if self._is_lease_over():
                     self._channel.send(Kind.STOPPING)
                     return self._job.kill_time(self._deadline)
             if self._environment and not self._is_paused:
@@ -160,15 +161,13 @@ class _Guard:
             return not self._child.is_lifeline_held()
         return all_gone
 
-    def _pause_or_continue(self) -> None:
-        if not (self.lookout and self._deadline):
-            return
-        self.lookout.look()
+    def _pause_or_continue(self, lookout: Lookout) -> None:
+        lookout.look()
         was_paused = self._is_paused
         if was_paused:  # Only the lease itself lets it work again, not just any answer.
-            self._is_paused = not self.lookout.is_confirmed()
+            self._is_paused = not lookout.is_confirmed()
         else:
-            self._is_paused = self.lookout.could_miss_revocation()
+            self._is_paused = lookout.could_miss_revocation()
         if self._is_paused:  # Again each time: one may have been forking, or been continued.
             self._processes.send_to_all(signal.SIGSTOP)
         elif was_paused:
@@ -190,20 +189,17 @@ class _Guard:
             self._processes.send_to_all(signal.SIGCONT)  # A stopped process would never see it.
 
     def _is_lease_over(self) -> bool:
-        if not (self.lookout and self._deadline):
-            return False
-        loss = self.lookout.loss
+        loss = self._lookout.loss if self._lookout else None
         may_wind_up = loss and loss.code == COMPLETED and not self._is_paused
         return self._deadline.has_passed() or bool(loss and not may_wind_up)
 
     def _is_time_to_kill(self, kill_at: Deadline) -> bool:
-        if self._is_paused or not (self.lookout and self._deadline):  # The latter never started.
+        lookout = self._lookout
+        if self._is_paused or lookout is None:  # With none, it never started.
             return True
-        self.lookout.look()
-        if self.lookout.could_miss_revocation():
-            return True
-        loss = self.lookout.loss
-        return earliest(kill_at, loss.kill_at if loss else None).has_passed()
+        lookout.look()
+        kill_at = earliest(kill_at, lookout.loss.kill_at if lookout.loss else None)
+        return kill_at.has_passed() or lookout.could_miss_revocation()
 
     def _report_status(self, pid: int, status: int) -> None:
         if pid != self._child.pid:

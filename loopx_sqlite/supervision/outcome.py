@@ -1,11 +1,7 @@
 """How a command ended, and what that means for its Todo."""
 
 import signal
-from contextlib import suppress
 from typing import NamedTuple
-
-from loopx_sqlite.holding.hold import Hold
-from loopx_sqlite.holding.tenure import LeaseLost
 
 TIMEOUT_STATUS = 124
 """As from `timeout`."""
@@ -37,12 +33,3 @@ class Outcome(NamedTuple):
     def is_verdict(self) -> bool:
         """Whether it says anything about the Todo. After an interrupt, even a 0 does not."""
         return self.ran and not self.interrupted_by
-
-
-def complete_or_fail(hold: Hold, outcome: Outcome) -> None:
-    """Does nothing if the lease has ended, as when the command completed or failed the Todo."""
-    with suppress(LeaseLost):  # Closing the hold reports it.
-        if reason := outcome.failure:
-            hold.fail(reason)
-        else:
-            hold.complete()

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from loopx_sqlite.holding.deadline import Deadline
 from loopx_sqlite.supervision import linux
@@ -15,44 +16,64 @@ KILL_WAIT_SECONDS = 5.0
 _PAUSE_SECONDS = 0.02
 
 
-class ProcessGroup:
-    """The processes in the group `number`, or none if that is None.
+class Processes:
+    """The processes in the group `number`, or none if that is 0.
 
-    `reap` collects the caller's children that have ended, and says whether any remain.
+    With `follows_descendants`, all other descendants of the caller too; it must adopt orphans.
+    `on_status` hears of each child of the caller that ends, stops or is continued.
     """
 
-    def __init__(self, number: int | None, reap: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        number: int,
+        *,
+        follows_descendants: bool,
+        on_status: Callable[[int, int], object] = lambda pid, status: None,
+    ) -> None:
         self._number = number
-        self._reap = reap
+        self._follows_descendants = follows_descendants
+        self._on_status = on_status
 
     def send_to_group(self, signal_number: int) -> None:
         """The signal 0 only checks that the group still exists."""
-        if self._number is None:
+        if not self._number:
             return
         try:
             os.killpg(self._number, signal_number)
         except ProcessLookupError:
-            self._number = None  # From now on the number may be given to a stranger.
+            self._number = 0  # From now on the number may be given to a stranger.
         except PermissionError:  # Another user's process; or on macOS, only zombies.
             if sys.platform != "linux":
-                self._number = None
+                self._number = 0
 
     def send_to_detached(self, signal_number: int) -> None:
         """To the descendants that have left the group, if they are followed."""
+        family = linux.descendants() if self._follows_descendants and self.reap() else []
+        # A parent must not find its child stopped, or a shell would take that for a Ctrl-Z.
+        for process in reversed(family) if signal_number == signal.SIGCONT else family:
+            if not self._number or process.group != self._number:
+                linux.send_signal(process, signal_number)
 
     def send_to_all(self, signal_number: int) -> None:
         self.send_to_group(signal_number)
         self.send_to_detached(signal_number)
 
     def reap(self) -> bool:
-        has_children = self._reap()
+        """Collect the news of the caller's children. False if none is left."""
+        has_children = False
+        with suppress(ChildProcessError):
+            while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                self._on_status(*changed)
+            has_children = True
         self.send_to_group(0)
         return has_children
 
     def is_running(self) -> bool:
-        self.reap()
-        if self._number is None or sys.platform != "linux":
-            return self._number is not None
+        has_children = self.reap()
+        if self._follows_descendants:
+            return has_children  # Every orphan becomes our child, so this is the kernel's word.
+        if not self._number or sys.platform != "linux":
+            return bool(self._number)
         # Zombies do not count: in a container, nothing may ever reap them.
         return any(p.group == self._number and not p.is_zombie for p in linux.all_processes())
 
@@ -68,28 +89,3 @@ class ProcessGroup:
                 return True
             time.sleep(_PAUSE_SECONDS)
         return False
-
-
-class ProcessTree(ProcessGroup):
-    """The group and every other descendant of the caller, which must have adopted orphans."""
-
-    def send_to_detached(self, signal_number: int) -> None:
-        family = linux.descendants() if self.is_running() else []
-        # A parent must not find its child stopped, or a shell would take that for a Ctrl-Z.
-        for process in reversed(family) if signal_number == signal.SIGCONT else family:
-            if process.group != self._number:
-                linux.send_signal(process, signal_number)
-
-    def is_running(self) -> bool:
-        # Every orphan becomes our child, so having no child is the kernel's word that all are gone.
-        return self.reap()
-
-
-def reap_children(on_status: Callable[[int, int], object] = lambda pid, status: None) -> bool:
-    """Collect each child's news of an end, a stop or a continuation. False if none is left."""
-    try:
-        while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
-            on_status(*changed)
-    except ChildProcessError:
-        return False
-    return True

@@ -19,7 +19,7 @@ from loopx_sqlite.supervision.channel import Kind
 from loopx_sqlite.supervision.command import GuardedCommand, Guardian, guardian_lost
 from loopx_sqlite.supervision.environment import lease_environment
 from loopx_sqlite.supervision.guardian import Job
-from loopx_sqlite.supervision.outcome import Outcome, complete_or_fail
+from loopx_sqlite.supervision.outcome import Outcome
 from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
 from loopx_sqlite.supervision.terminal import Terminal
 
@@ -233,7 +233,13 @@ class _Run:
         """Tries for as long as the lease lasts: to give up sooner would throw the work away."""
         while True:
             try:
-                return complete_or_fail(self._hold, outcome)
+                if reason := outcome.failure:
+                    self._hold.fail(reason)
+                else:
+                    self._hold.complete()
+                return
+            except LeaseLost:  # As when the command completed the Todo. Closing reports it.
+                return
             except TEMPORARY_ERRORS as trouble:
                 self._report_trouble(trouble)
                 time.sleep(RETRY_PAUSE_SECONDS)

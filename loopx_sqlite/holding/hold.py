@@ -6,6 +6,7 @@ from typing import Self
 from loopx_sqlite.holding.deadline import TICK_SECONDS
 from loopx_sqlite.holding.keeper import Keeper
 from loopx_sqlite.holding.tenure import COMPLETED, LeaseLost
+from loopx_sqlite.leases import drafts
 from loopx_sqlite.results import TodoResult
 
 
@@ -15,10 +16,9 @@ class Hold(Keeper):
     @property
     def text(self) -> str:
         """The Todo's text when the lease was got, without the priority stored in front of it."""
-        if not (record := self.tenure.todo):
+        if self.tenure.todo_text is None:
             raise self._not_held("it has not been acquired yet. Use the hold in a `with`")
-        text, title = str(record["text"]), str(record.get("title") or "")
-        return title if title and text.endswith(title) else text
+        return drafts.without_priority(self.tenure.todo_text)
 
     def __enter__(self) -> Self:
         self._require_unused()

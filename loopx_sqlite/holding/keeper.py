@@ -18,7 +18,7 @@ from loopx_sqlite.holding import deadline
 from loopx_sqlite.holding.acquisition import Acquisition
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline
 from loopx_sqlite.holding.lookout import TRUST_SECONDS, Lookout
-from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry, retry_for
+from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, retry
 from loopx_sqlite.holding.tenure import NOT_HELD, LeaseLost
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.results import TodoResult
@@ -249,7 +249,7 @@ class Keeper:
             except Error as error:
                 if not self._acquisition.wait_for_turn(error, until=until, cancelled=self._closing):
                     raise
-        self._ride_out_outage(lambda: retry(self.tenure.read_grant))
+        self._ride_out_outage(lambda: retry(self.tenure.renew_if_due))
         if self.deadline.has_passed():
             raise self._out_of_touch(NOT_RENEWED)
         self._lookout = Lookout(copy(self.tenure))
@@ -264,13 +264,13 @@ class Keeper:
             with self._requesting():
                 request()
 
-        def report(trouble: Error) -> None:
+        def report(trouble: Error) -> bool:
             self.trouble = trouble
             self._on_change()
+            return not self._closing.is_set()
 
         try:
-            seconds = self._acquisition.outage_seconds()
-            retry_for(seconds, attempt, cancelled=self._closing, on_trouble=report)
+            retry(attempt, seconds=self._acquisition.outage_seconds(), goes_on=report)
         finally:
             self.trouble = None
 

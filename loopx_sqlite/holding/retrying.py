@@ -19,19 +19,17 @@ _POLL_SHARE_OF_A_CORE = 0.05
 _T = TypeVar("_T")
 
 
-def retry(call: Callable[[], _T]) -> _T:
-    """Call again, for a while, if the store is busy or unavailable or the outcome unknown."""
-    return retry_for(_PATIENCE_SECONDS, call, cancelled=Event())
-
-
-def retry_for(
-    seconds: float,
+def retry(
     call: Callable[[], _T],
     *,
-    cancelled: Event,
-    on_trouble: Callable[[Error], object] = lambda trouble: None,
+    seconds: float | None = None,
+    goes_on: Callable[[Error], bool] = lambda trouble: True,
 ) -> _T:
-    """`retry`, until `seconds` after the first failure or until it is cancelled."""
+    """Call again if the store is busy or unavailable or the outcome unknown.
+
+    `seconds` count from the first failure. `goes_on` hears of each, and may end the retries.
+    """
+    seconds = _PATIENCE_SECONDS if seconds is None else seconds
     until, unknown = math.inf, None
     while True:
         try:
@@ -40,21 +38,14 @@ def retry_for(
             until = min(until, time.monotonic() + seconds)
             if isinstance(trouble, OutcomeUnknown):
                 unknown = trouble  # A later "nothing was written" is true only of the resend.
-            if time.monotonic() < until:
-                on_trouble(trouble)
-            if time.monotonic() >= until or cancelled.wait(RETRY_PAUSE_SECONDS):
+            if time.monotonic() >= until or not goes_on(unknown or trouble):
                 raise (unknown or trouble) from trouble.__cause__
+        time.sleep(RETRY_PAUSE_SECONDS)
 
 
 def send_until_answered(send: Callable[[], _T]) -> _T:
     """Send a request, and after an unknown outcome resend it unchanged until it is known."""
-    try:
-        return send()
-    except OutcomeUnknown as unknown:
-        try:
-            return retry(send)
-        except TEMPORARY_ERRORS as error:  # Its "nothing was written" is true only of the resend.
-            raise unknown from error
+    return retry(send, goes_on=lambda trouble: isinstance(trouble, OutcomeUnknown))
 
 
 def poll(condition: Callable[[], bool], *, until: float, cancelled: Event) -> bool:

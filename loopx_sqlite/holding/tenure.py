@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.advice import command
-from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Error, OutcomeUnknown, Refused
 from loopx_sqlite.holding.deadline import MIN_TTL_SECONDS, Deadline
 from loopx_sqlite.holding.retrying import retry, send_until_answered
@@ -62,8 +61,8 @@ class Tenure:
         self.key_is_new = key is None
         self.key = f"hold-{os.urandom(12).hex()}" if key is None else names.key(key)
         self.ttl_seconds = checked_ttl(ttl_seconds)
-        self.todo: JsonObject = {}
-        """The Todo's record when the lease was got."""
+        self.todo_text: str | None = None
+        """As the first read of the lease found it."""
         self.lease: Lease | None = None
         self.expiry: Deadline | None = None
         self.confirmed_at = Deadline.after(-math.inf)
@@ -109,12 +108,6 @@ class Tenure:
                 todo_id=self.todo_id,
             )
         self._epoch, self.may_be_granted = result.lease.lease_epoch, True
-        self.todo = result.todo or {}
-
-    def read_grant(self) -> None:
-        """Learn what the grant did not say: the time that is left, and perhaps the Todo."""
-        self.renew_if_due()
-        self.todo = self.todo or self.goal.show_todo(self.todo_id).record
 
     def renew_if_due(self) -> None:
         """Read the lease, and renew it once a third of its TTL has gone."""
@@ -150,7 +143,7 @@ class Tenure:
             if expiry.seconds_left() < known_seconds <= seen.seconds_left:
                 expiry = self.expiry  # A slow answer is a vague one, and agrees with what we knew.
         self.lease, self.expiry, self._epoch_floor = lease, expiry, seen.epoch_floor
-        self.confirmed_at = asked
+        self.confirmed_at, self.todo_text = asked, self.todo_text or seen.todo_text
         return lease, seen.seconds_left
 
     def release(self) -> None:

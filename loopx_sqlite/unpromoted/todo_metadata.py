@@ -11,6 +11,7 @@ from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidJson
 from loopx_sqlite.leases import names, times
+from loopx_sqlite.leases.lease import parse_counter
 
 VALIDATION_FIELDS = (
     "validation_command",
@@ -68,7 +69,7 @@ def take_validation(fields: JsonObject) -> JsonObject:
             words = canonical.parse(argv.encode())
             if isinstance(words, list) and all(isinstance(word, str) for word in words):
                 declared["validation_command_argv"] = words
-    if (seconds := _count(declared["validation_timeout_seconds"] or "")) is not None:
+    if (seconds := parse_counter(declared["validation_timeout_seconds"])) is not None:
         declared["validation_timeout_seconds"] = seconds
     return declared
 
@@ -122,10 +123,6 @@ def _flag(text: str) -> bool | None:
     return (spellings | dict.fromkeys(("0", "false", "no", "n"), False)).get(text.lower())
 
 
-def _count(text: str) -> int | None:
-    return int(text) if text.isascii() and text.isdigit() and len(text) <= 15 else None
-
-
 def _write_scope(text: str) -> str | None:
     valid = re.fullmatch(r"[^/~\s<>][^\s<>]{0,159}", text) and ".." not in text.split("/")
     return text if valid else None
@@ -176,7 +173,7 @@ _READERS: dict[str, _Reader] = {
     **dict.fromkeys(("claimed_by", "bound_agent", "blocks_agent"), names.agent_or_none),
     **dict.fromkeys(("created_by", "last_actor_agent_id"), names.agent_or_none),
     **dict.fromkeys(("goal_bound", "global_gate", "no_followup"), _flag),
-    **dict.fromkeys(("resume_monitor_generation", "material_change_generation"), _count),
+    **dict.fromkeys(("resume_monitor_generation", "material_change_generation"), parse_counter),
     "status": _matching("open|blocked|done|deferred"),
     "role": _matching("agent|user"),
     "task_class": _matching("advancement_task|continuous_monitor|user_gate|user_action|blocker"),

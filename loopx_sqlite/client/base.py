@@ -112,7 +112,7 @@ class BaseClient:
 
     def promote(self, provider: str | None = None, *, execute: bool = False) -> JsonObject:
         """Plan the move from Markdown and lease files into a store; with `execute`, make it."""
-        from loopx_sqlite.unpromoted.plan import promote
+        from loopx_sqlite.unpromoted.promotion import promote
 
         registry = self.registry()
         layout = Layout(registry.runtime_root, self.goal_id)

@@ -70,14 +70,19 @@ def of_records(records: Iterable[Mapping[str, object]]) -> tuple[dict[int, Draft
 
 def refusal(problems: list[Problem]) -> InvalidInput:
     problems = sorted(problems)
+    return InvalidInput(
+        "invalid_todo_import",
+        f"no Todo was imported. Correct these lines, then try again:{listed(problems)}",
+        problems=[problem._asdict() for problem in problems],
+    )
+
+
+def listed(problems: list[Problem]) -> str:
+    """The first few, each on a new line, for a refusal whose facts have them all."""
     lines = [f"\n  line {line}: {reason}" for line, reason in problems[:_PROBLEMS_SHOWN]]
     if unseen := len(problems) - len(lines):
         lines.append(f"\n  and {unseen} more, which --format json lists")
-    return InvalidInput(
-        "invalid_todo_import",
-        f"no Todo was imported. Correct these lines, then try again:{''.join(lines)}",
-        problems=[problem._asdict() for problem in problems],
-    )
+    return "".join(lines)
 
 
 def _draft(record: object) -> Draft:

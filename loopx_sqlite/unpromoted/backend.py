@@ -42,12 +42,12 @@ class FileFacts(Facts):
     It has leases in the mode `legacy`, and they heed no wait, task class or repository.
     """
 
-    __slots__ = ("_files", "_source")
+    __slots__ = ("_source", "files")
 
     def __init__(
         self, source: Document | Error, leases: LeaseFiles, agents: Sequence[str], now: float
     ) -> None:
-        self._source, self._files = source, leases
+        self._source, self.files = source, leases
         if isinstance(source, Document):
             super().__init__(leases.goal_id, source.mode, source.todos, leases, agents, now)
         else:
@@ -69,7 +69,7 @@ class FileFacts(Facts):
         return None
 
     def lease_path(self, todo_id: str) -> str | None:
-        return self._files.path(todo_id)
+        return self.files.path(todo_id)
 
 
 class _Unreadable(Mapping[str, JsonObject]):
@@ -156,8 +156,7 @@ class UnpromotedGoal:
         if receipt and (original := _replay(request, leases, receipt)):
             return Outcome("replayed", original)
         decision = self._decide(operation, leases)
-        result = decision.result
-        changed = result["changed"]
+        result, changed = decision.result, decision.result["changed"]
         repeated = not changed and "lease" in result
         # A receipt file holds the whole response, with its keys in LoopX's order.
         response = responses.heading(action)
@@ -183,11 +182,11 @@ class UnpromotedGoal:
             if isinstance(source, Document):
                 _require_clear(source, request, registry)
             if request.action == "release":  # Giving a lease up needs nobody's permission.
-                return _admit(FileFacts(source, leases, [], self._clock()), leases, operation)
+                return _admit(FileFacts(source, leases, [], self._clock()), operation)
             if isinstance(source, Error):
                 raise source
             agents = registry.agents(request.goal_id)
-            decision = _admit(FileFacts(source, leases, agents, self._clock()), leases, operation)
+            decision = _admit(FileFacts(source, leases, agents, self._clock()), operation)
             if self._registry().text == registry.text and self._source(registry) is source:
                 break
         return decision
@@ -201,9 +200,9 @@ class UnpromotedGoal:
         return document
 
 
-def _admit(facts: FileFacts, leases: LeaseFiles, operation: LeaseChange) -> Decision:
+def _admit(facts: FileFacts, operation: LeaseChange) -> Decision:
     """The rules' decision. A refusal gains the keys that LoopX 1.1.0 gives it."""
-    request = operation.request
+    request, leases = operation.request, facts.files
     try:
         decision = operation.decide(facts)
         if request.action == "acquire" and decision.leases and leases.is_spent(decision.leases[-1]):

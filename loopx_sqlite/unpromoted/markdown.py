@@ -7,12 +7,13 @@ a lease; but each such line is noted as a `Problem`, and promotion refuses to le
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from hashlib import sha1
-from typing import NamedTuple
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases import read_model
+from loopx_sqlite.leases.todo_file import Problem
 from loopx_sqlite.unpromoted import todo_metadata
 from loopx_sqlite.unpromoted.todo_metadata import Dropped
 
@@ -36,28 +37,21 @@ _code_fence = re.compile(r" {0,3}(`{3,}|~{3,})").match
 _priority = re.compile(r"\[(P[0-4])(?:[-\s][^\]]*)?\] ?(.+)", re.IGNORECASE).fullmatch
 
 
-class Problem(NamedTuple):
-    line: int
-    reason: str
-
-
 class MalformedMarkdown(ValueError):
     """Nobody can tell which Todos the file holds."""
 
 
+@dataclass(slots=True)
 class _Item:
     """A Todo as it is written."""
 
-    __slots__ = ("doubt", "fields", "heading", "line", "mark", "section", "words")
-
-    def __init__(self, line: int, section: str, heading: str, mark: str, text: str) -> None:
-        self.line = line
-        self.section = section
-        self.heading = heading
-        self.mark = mark
-        self.words = text.split()
-        self.fields: JsonObject = {}
-        self.doubt: Problem | None = None
+    line: int
+    section: str
+    heading: str
+    mark: str
+    words: list[str]
+    fields: JsonObject
+    doubt: Problem | None = None
 
 
 class Document:
@@ -129,7 +123,8 @@ class Document:
                 if text.endswith(" end -->"):
                     section = item = None
             elif section and (found_todo := _todo_line(text)):
-                item, touches_item = _Item(number, section, heading, *found_todo.groups()), True
+                item = _Item(number, section, heading, found_todo[1], found_todo[2].split(), {})
+                touches_item = True
                 self._note_stray_comment(number, text)
                 yield item
             elif item and indented:
@@ -148,9 +143,8 @@ class Document:
             fields, dropped = todo_metadata.read(text)
             for key in fields.keys() & item.fields.keys():
                 if fields[key] != item.fields[key]:
-                    dropped.append(
-                        Dropped(key, f"the Todo on line {item.line} has another {key} already")
-                    )
+                    reason = f"the Todo on line {item.line} has another {key} already"
+                    dropped.append(Dropped(key, reason))
             for part in dropped:
                 self._note(number, part.reason)
                 if part.may_restrict:

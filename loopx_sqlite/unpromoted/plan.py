@@ -1,7 +1,5 @@
 """What a promotion carries into the store, and what makes it refuse."""
 
-import time
-
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
@@ -11,31 +9,19 @@ from loopx_sqlite.leases import read_model
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.lease import Lease
 from loopx_sqlite.leases.state import MODES, first_projection
-from loopx_sqlite.leases.times import Clock
-from loopx_sqlite.unpromoted import legacy, promotion
+from loopx_sqlite.leases.todo_file import Problem, listed
+from loopx_sqlite.unpromoted import legacy
 from loopx_sqlite.unpromoted.backend import FileFacts
 from loopx_sqlite.unpromoted.lease_files import LeaseFiles
-from loopx_sqlite.unpromoted.markdown import Document, Problem
-
-_PROBLEMS_SHOWN = 20
+from loopx_sqlite.unpromoted.markdown import Document
 
 
-def promote(
-    registry: Registry, layout: Layout, provider: str | None, execute: bool, clock: Clock | None
-) -> JsonObject:
-    def planner() -> JsonObject:
-        return _plan(registry.reread(), layout, (clock or time.time)())
-
-    return promotion.promote(registry, layout, provider, planner, execute)
-
-
-def _plan(registry: Registry, layout: Layout, now: float) -> JsonObject:
-    goal_id = layout.goal_id
+def new_plan(registry: Registry, layout: Layout, provider: str, now: float) -> JsonObject:
+    """All that the source files hold, as it is to be saved, with a `summary` for people."""
+    goal_id, registry = layout.goal_id, registry.reread()
     legacy.require_never_promoted(registry, layout)
-    path, document = (
-        legacy.markdown_path(registry, goal_id),
-        legacy.read_markdown(registry, goal_id),
-    )
+    path = legacy.markdown_path(registry, goal_id)
+    document = legacy.read_markdown(registry, goal_id)
     _require_whole(document, path)
     # In a store, the mode `legacy` would end every lease.
     mode = "hard_lease" if document.mode == "legacy" else document.mode
@@ -59,8 +45,8 @@ def _plan(registry: Registry, layout: Layout, now: float) -> JsonObject:
         "live_lease_count": len(live),
         "leases_left_behind": [todo_id for todo_id in found if todo_id not in todos],
     }
-    validations = document.validations
-    return {"projection": projection.value(), "validations": validations, "summary": summary}
+    contents = {"projection": projection.value(), "validations": document.validations}
+    return {"provider": provider, **contents, "summary": summary}
 
 
 def _spelled(record: JsonObject) -> JsonObject:
@@ -76,13 +62,10 @@ def _require_whole(document: Document, path: str) -> None:
         problems = [Problem(document.mode_line, reason), *problems]
     if not problems:
         return
-    lines = [f"\n  line {line}: {reason}" for line, reason in problems[:_PROBLEMS_SHOWN]]
-    if unseen := len(problems) - len(lines):
-        lines.append(f"\n  and {unseen} more")
     raise Refused(
         "markdown_not_promotable",
         f"not all of {path} can be carried into a store. Nothing was written. Correct these "
-        f"lines, then try again:{''.join(lines)}",
+        f"lines, then try again:{listed(problems)}",
         markdown=path,
         problems=[problem._asdict() for problem in problems],
     )

@@ -6,7 +6,7 @@ that they held. So after a crash the same call carries on from the plan, whateve
 """
 
 import os
-from collections.abc import Callable
+import time
 from contextlib import closing
 from hashlib import sha256
 
@@ -23,20 +23,20 @@ from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.witness import WitnessedStore
 from loopx_sqlite.leases import names
+from loopx_sqlite.leases.times import Clock
 from loopx_sqlite.unpromoted import legacy
-
-Planner = Callable[[], JsonObject]
-"""Reads the source files, and returns their `projection`, `validations` and a `summary`."""
+from loopx_sqlite.unpromoted.plan import new_plan
 
 
 def promote(
-    registry: Registry, layout: Layout, provider: str | None, planner: Planner, execute: bool
+    registry: Registry, layout: Layout, provider: str | None, execute: bool, clock: Clock | None
 ) -> JsonObject:
     """The plan's summary, with a `status`: planned, unfinished, promoted or already_promoted."""
     registry.require(layout.goal_id)
+    clock = clock or time.time
     with closing(Authority(layout)) as authority:
         if not execute:
-            return _preview(authority, provider, planner)
+            return _preview(authority, registry, provider, clock)
         with authority.lock:
             if _is_finished(authority):
                 files.discard(_plan_path(layout))
@@ -46,7 +46,7 @@ def promote(
             else:
                 _target(authority, provider)  # Before locking, which creates directories.
                 with legacy.all_locks(layout, legacy.markdown_path(registry, layout.goal_id)):
-                    plan = {"provider": _target(authority, provider), **planner()}
+                    plan = new_plan(registry, layout, _target(authority, provider), clock())
                     _raise_fence(layout, plan)
             gitignore.hide_stores_if_in_git(layout.root)
             _finish(layout, plan)
@@ -76,12 +76,15 @@ def _is_unfinished(authority: Authority) -> bool:
     return selector.read(layout) is None or not authority.has_commits()
 
 
-def _preview(authority: Authority, provider: str | None, planner: Planner) -> JsonObject:
+def _preview(
+    authority: Authority, registry: Registry, provider: str | None, clock: Clock
+) -> JsonObject:
+    layout = authority.layout
     if _is_finished(authority):
-        return _already_promoted(authority.layout, provider)
-    if fence.read(authority.layout):
-        return _report("unfinished", _saved_plan(authority.layout, provider))
-    return _report("planned", {"provider": _target(authority, provider), **planner()})
+        return _already_promoted(layout, provider)
+    if fence.read(layout):
+        return _report("unfinished", _saved_plan(layout, provider))
+    return _report("planned", new_plan(registry, layout, _target(authority, provider), clock()))
 
 
 def _is_finished(authority: Authority) -> bool:

@@ -5,9 +5,10 @@ its stores are files.
 """
 
 import os
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.provider import LocalProvider, Provider
@@ -15,7 +16,7 @@ from loopx_sqlite.leases.names import invalid
 
 if TYPE_CHECKING:
     from loopx_sqlite.contract.damage import Damaging
-    from loopx_sqlite.contract.maintenance import LocalMaintenance, Maintenance, SharedMaintenance
+    from loopx_sqlite.contract.maintenance import LocalMaintenance, Maintenance
 
 _MODULES = {
     "sqlite": "loopx_sqlite.sqlite.provider",
@@ -46,37 +47,67 @@ def for_goal(name: str) -> Provider:
     return get(name)
 
 
-def goal_names(*, shared: bool | None = None) -> list[str]:
-    """Those that a Goal may select: all of them, or only the shared or the local ones."""
-    return [p.name for p in map(get, NAMES) if not p.goal_refusal and shared in (None, p.is_shared)]
+def goal_names() -> list[str]:
+    """Those that a Goal may select."""
+    return [name for name in NAMES if not get(name).goal_refusal]
+
+
+def local_names() -> list[str]:
+    """Those that keep their stores in files. A Goal can be promoted into any of them."""
+    return list(_local())
+
+
+def with_tenants(names: Sequence[str]) -> list[str]:
+    return [name for name in names if "tenant_id" in get(name).selector_keys]
+
+
+def goal_tenant(name: str, tenant_id: str | None) -> str | None:
+    """The tenant of a Goal, from what a user gave. None if the provider has no tenants."""
+    tenant = for_goal(name).tenant(tenant_id)
+    if tenant is None and tenant_id is not None:
+        rule = f"one only for {' or '.join(with_tenants(goal_names()))}"
+        raise invalid("invalid_tenant_id", "tenant id", tenant_id, rule)
+    return tenant
+
+
+def require_joinable(name: str) -> None:
+    joinable = [each for each in goal_names() if get(each).has_writers_elsewhere]
+    if name not in joinable:
+        rule = f"{' or '.join(joinable)} to join a Goal"
+        raise invalid("invalid_provider", "provider", name, rule)
 
 
 def of_file(path: str) -> LocalProvider:
     """Whose store a file is: by its content, else by its name, else the default's."""
-    from loopx_sqlite.sqlite.backup import first_bytes
-
-    start = first_bytes(path).lstrip(b"\xef\xbb\xbf \t\r\n") if os.path.isfile(path) else b""
-    local = [provider for provider in map(get, NAMES) if isinstance(provider, LocalProvider)]
+    local = _local()
+    # The default reads it, since a plain read would drop our locks on a database that is in use.
+    start = local[DEFAULT].first_bytes(path) if os.path.isfile(path) else b""
+    start = start.lstrip(b"\xef\xbb\xbf \t\r\n")
     return max(
-        local,
+        local.values(),
         key=lambda p: (start.startswith(p.signature), path.endswith(p.suffix), p.name == DEFAULT),
     )
 
 
 def maintenance(name: str) -> "Maintenance[Any]":
-    return cast("Maintenance[Any]", _beside(name, "maintenance").MAINTENANCE)
+    found: Maintenance[Any] = _beside(name, "maintenance").MAINTENANCE
+    return found
 
 
-def local_maintenance(name: str) -> "LocalMaintenance[Any]":
-    return cast("LocalMaintenance[Any]", maintenance(name))
-
-
-def shared_maintenance(name: str) -> "SharedMaintenance[Any]":
-    return cast("SharedMaintenance[Any]", maintenance(name))
+def file_maintenance(name: str) -> "LocalMaintenance[Any]":
+    """That of a file which holds such a store: of its own kind if it can be, else the default."""
+    kind = name if name in _local() else DEFAULT
+    found: LocalMaintenance[Any] = _beside(kind, "maintenance").MAINTENANCE
+    return found
 
 
 def damaging(name: str) -> "Damaging":
-    return cast("Damaging", _beside(name, "damage"))
+    found: Damaging = _beside(name, "damage")
+    return found
+
+
+def _local() -> dict[str, LocalProvider]:
+    return {each.name: each for each in map(get, NAMES) if isinstance(each, LocalProvider)}
 
 
 def _beside(name: str, module: str) -> Any:

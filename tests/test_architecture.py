@@ -50,6 +50,17 @@ SQLITE_ONLY = re.compile(
 PART_OF_A_STORE_FILE_NAME = re.compile(
     r"\S*(\.sqlite|-wal|-shm|/store-identity|authority-store-\S*)"
 )
+# Each of these tells a kind of provider apart, without saying what is wanted of it.
+KIND_TEST = re.compile(
+    r"""isinstance\(.*(Provider|Maintenance|Store\b(?<!WitnessedStore)).*
+    | cast\(.*(Provider|Maintenance).*
+    | (get|has)attr\((\S+\.)?(store|provider|maintenance),.*
+    | \S+\.is_(shared|local)
+    | (target\.path|\S+\.store_path\(.*\))\ is\ (not\ )?None
+    | \S+\ (==|!=)\ providers\.DEFAULT
+    """,
+    re.VERBOSE,
+)
 
 
 def module_name(path):
@@ -71,20 +82,32 @@ def imports(path):
 
 
 def provider_knowledge(path):
-    """Where a file imports a provider, tests for one by name, or spells one's file names."""
+    """Where a file imports a provider, names one, tests its kind, or spells its file names."""
     for name in imports(path):
         if name.startswith(("loopx_sqlite", "file_")) and package_of(name) in PROVIDER_PACKAGES:
             yield f"imports {name}"
     for node in ast.walk(ast.parse(path.read_bytes())):
-        named = {text for text in texts_in(ast.iter_child_nodes(node)) if text in providers.NAMES}
-        if isinstance(node, ast.Compare | ast.MatchValue):
-            named |= set(texts_in(ast.walk(node))).intersection(providers.NAMES)
-            if named:
-                yield f"tests for {min(named)} on line {node.lineno}"
-        elif len(named) > 1:
+        if len(provider_names_in(ast.iter_child_nodes(node))) > 1:
             yield f"lists providers on line {node.lineno}"
+        if named := provider_names_in(values_in(node)):
+            yield f"names {min(named)} on line {node.lineno}"
+        if isinstance(node, ast.expr) and KIND_TEST.fullmatch(source := ast.unparse(node)):
+            yield f"asks {source} on line {node.lineno}"
         if any(map(PART_OF_A_STORE_FILE_NAME.fullmatch, texts_in([node]))):
             yield f"spells {node.value} on line {node.lineno}"
+
+
+def values_in(node):
+    """What a node compares or hands on. Not a dictionary's keys, since "file" is a common one."""
+    if isinstance(node, ast.Compare | ast.MatchValue):
+        return ast.walk(node)
+    if isinstance(node, ast.keyword | ast.Assign):
+        return [node.value]
+    return node.values if isinstance(node, ast.Dict) else []
+
+
+def provider_names_in(nodes):
+    return set(texts_in(nodes)).intersection(providers.NAMES)
 
 
 def texts_in(nodes):
@@ -108,6 +131,16 @@ def test_only_the_providers_and_their_table_know_one_provider_from_another():
         "from file_provider.store import FileStore",
         "import loopx_sqlite.sqlite.store",
         "is_shared = store.provider == 'postgresql'",
+        "options = {'provider': 'postgresql'}",
+        "command('goal init', provider='postgresql')",
+        "if providers.get(name).is_shared: pass",
+        "if isinstance(provider, LocalProvider): pass",
+        "if isinstance(target.store, SqliteStore): pass",
+        "cast('LocalMaintenance[Any]', maintenance(name))",
+        "getattr(self.store, 'turn', None)",
+        "if target.path is None: pass",
+        "if goal.authority.store_path() is not None: pass",
+        "if store.provider == providers.DEFAULT: pass",
         "is_local = name in ('sqlite',)",
         "match name:\n case 'file': pass",
         "suffix = {'file': 1, 'sqlite': 2}[name]",
@@ -117,6 +150,11 @@ def test_only_the_providers_and_their_table_know_one_provider_from_another():
 def test_each_way_of_knowing_a_provider_is_noticed(tmp_path, source):
     (path := tmp_path / "module.py").write_text(source)
     assert list(provider_knowledge(path))
+
+
+def test_the_table_of_providers_imports_none_of_them():
+    names = imports(ROOT / "loopx_sqlite" / "providers.py")
+    assert [name for name in names if package_of(name) in PROVIDER_PACKAGES] == []
 
 
 def test_imports_run_one_way_between_packages():

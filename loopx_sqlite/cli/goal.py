@@ -42,7 +42,7 @@ class KeepFinished(click.ParamType):  # type: ignore[type-arg]
 @goal_id_option
 @click.option(
     "--provider",
-    type=GoalProviderChoice(),
+    type=GoalProviderChoice(providers.goal_names()),
     default=providers.DEFAULT,
     show_default=True,
     help="What stores the Goal.",
@@ -191,8 +191,8 @@ def remove_agent_command(goal_id: str, agents: tuple[str, ...]) -> None:
 
 def _described(goal: Goal) -> JsonObject:
     fields = goal.describe()
-    if fields["provider"] and (place := selector.place(goal.authority.layout)).is_shared:
-        fields["tenant_id"] = place.tenant_id
+    if fields["provider"] and (tenant_id := selector.place(goal.authority.layout).tenant_id):
+        fields["tenant_id"] = tenant_id
     return fields
 
 

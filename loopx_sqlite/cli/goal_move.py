@@ -14,7 +14,11 @@ from loopx_sqlite.dba.replace.move import move
 @click.command("move", cls=Command)
 @goal_id_option
 @click.option(
-    "--to", "provider", type=GoalProviderChoice(), required=True, help="The new provider."
+    "--to",
+    "provider",
+    type=GoalProviderChoice(providers.goal_names()),
+    required=True,
+    help="The new provider.",
 )
 @click.option("--tenant-id", help="Whose Goal it is to be on PostgreSQL.  [default: default]")
 @execute_option
@@ -33,8 +37,7 @@ def move_command(goal_id: str, provider: str, tenant_id: str | None, execute: bo
         done = move(goal, provider, tenant_id=tenant_id, execute=execute, progress=progress)
     notes = []
     if done["status"] != "unchanged":
-        if "from_provider" in done and providers.get(done["from_provider"]).is_shared:
-            notes.append("After this move, other hosts can no longer use the Goal's old store.")
-        if (new := providers.get(provider)).is_shared:
-            notes.append(f"LoopX itself cannot use a Goal while it is on {new.title}.")
+        if "from_provider" in done:
+            notes.append(providers.get(done["from_provider"]).note_on_moving_away)
+        notes.append(providers.get(provider).note_on_moving_here)
     respond_with("Move", done, *notes)

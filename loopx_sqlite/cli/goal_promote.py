@@ -2,6 +2,7 @@
 
 import click
 
+from loopx_sqlite import providers
 from loopx_sqlite.cli.base import Command, execute_option, format_option, goal_id_option, respond
 from loopx_sqlite.cli.opening import open_goal
 from loopx_sqlite.cli.provider_choice import GoalProviderChoice
@@ -20,7 +21,7 @@ _NOTES = {
 @goal_id_option
 @click.option(
     "--provider",
-    type=GoalProviderChoice(shared=False),
+    type=GoalProviderChoice(providers.local_names()),
     help="What is to store the Goal.  [default: the selected provider, else sqlite]",
 )
 @execute_option

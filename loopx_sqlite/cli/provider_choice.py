@@ -10,9 +10,6 @@ from loopx_sqlite import providers
 class GoalProviderChoice(click.Choice):  # type: ignore[type-arg]
     """Lets through a provider that no Goal may select, so that it is refused in its own words."""
 
-    def __init__(self, *, shared: bool | None = None) -> None:
-        super().__init__(providers.goal_names(shared=shared))
-
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value in providers.NAMES and providers.get(value).goal_refusal:
             return value

@@ -16,8 +16,12 @@ from loopx_sqlite.contract.provider import DEFAULT_TENANT, Address
 from loopx_sqlite.contract.store import IDENTIFIER_RULE, Store, is_identifier
 
 _Callback = Callable[..., None]
-_SHARED = [provider for provider in map(providers.get, providers.NAMES) if provider.is_shared]
-_SHARED_NAMES = " or ".join(provider.name for provider in _SHARED)
+_WITH_TENANTS = " or ".join(providers.with_tenants(providers.NAMES))
+_SETTINGS = "".join(
+    f" For {kind.name}, set {kind.settings}."
+    for kind in map(providers.get, providers.NAMES)
+    if kind.settings
+)
 
 
 class _StoreCommand(Command):
@@ -31,12 +35,11 @@ def _store_command(name: str) -> Callable[[_Callback], click.Command]:
             "--provider",
             required=True,
             type=click.Choice(providers.NAMES),
-            help="The kind of store."
-            + "".join(f" For {p.name}, set {p.settings}." for p in _SHARED),
+            help=f"The kind of store.{_SETTINGS}",
         ),
         click.option("--directory", type=click.Path(), help="Where a SQLite or File store lives."),
         goal_id_option,
-        click.option("--tenant-id", help=f"The tenant, on {_SHARED_NAMES}.  [default: default]"),
+        click.option("--tenant-id", help=f"The tenant, on {_WITH_TENANTS}.  [default: default]"),
         click.option("--store-identity", help="Refuse a store with any other identity."),
         click.option("--existing-only", is_flag=True, help="Refuse a store that is missing."),
         format_option,
@@ -125,13 +128,11 @@ def _open(
 ) -> "closing[Store]":
     _require_identifier("--goal-id", goal_id)
     kind = providers.get(provider)
-    if kind.is_shared and directory is not None:
-        raise click.UsageError(f"A {kind.title} store has no --directory. Set {kind.settings}.")
-    if not kind.is_shared and not directory:
-        raise click.UsageError(f"--provider {provider} needs --directory.")
+    if problem := kind.directory_problem(directory):
+        raise click.UsageError(problem)
     if tenant_id is not None:
-        if not kind.is_shared:
-            raise click.UsageError(f"Only --provider {_SHARED_NAMES} has tenants.")
+        if "tenant_id" not in kind.selector_keys:
+            raise click.UsageError(f"Only --provider {_WITH_TENANTS} has tenants.")
         _require_identifier("--tenant-id", tenant_id)
     address = Address(goal_id, directory or "", tenant_id or DEFAULT_TENANT, store_identity)
     return closing(kind.open(address, existing_only=existing_only))

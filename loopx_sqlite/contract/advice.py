@@ -14,6 +14,15 @@ def restore_command(goal_id: str, source: str = "current") -> str:
     return command("db restore", goal_id=goal_id, **{"from": source})
 
 
-def join_command(goal_id: str, tenant_id: str) -> str:
-    options = {"goal_id": goal_id, "provider": "postgresql", "tenant_id": tenant_id}
-    return command("goal init", **options) + " --join"
+def join_command(provider: str, goal_id: str, tenant_id: str = "TENANT") -> str:
+    return command("goal init", goal_id=goal_id, provider=provider, tenant_id=tenant_id) + " --join"
+
+
+def verify_first(goal_id: str) -> str:
+    verify = command("db verify", goal_id=goal_id)
+    return f"\nSee whether a repair can mend it:{verify}{last_resort(goal_id)}"
+
+
+def last_resort(goal_id: str) -> str:
+    restore = restore_command(goal_id)
+    return f"\nFailing that, go on from what is left, ending every lease:{restore}"

@@ -5,10 +5,11 @@ the old one is kept there afterwards. Every step of a replacement is safe to rep
 """
 
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.access import Access
@@ -41,6 +42,13 @@ PAGE_COMMITS = 4 * WINDOW
 _PAGE_BYTES = 16 << 20
 _STATE_BYTES_AT_ONCE = 4 << 20
 _S = TypeVar("_S", bound=Store)
+
+
+class DiskUse(NamedTuple):
+    path: str
+    store_bytes: int
+    wal_bytes: int | None
+    free_bytes: int
 
 
 class Maintenance(ABC, Generic[_S]):
@@ -109,9 +117,29 @@ class Maintenance(ABC, Generic[_S]):
         """The file that `db query` and `db repair` can work on, if there is one."""
         return None
 
+    def require_file(self, store: _S, purpose: str) -> None:
+        """Refuse `purpose`, which works on copies of the store's file, if there is no such file."""
+        raise sqlite_required(store, purpose)
+
+    def disk_use(self, address: Address) -> DiskUse | None:
+        """What the store takes of this host's disk. None if it takes nothing."""
+        return None
+
+    def find(self, address: Address, tenant_id: str | None) -> tuple[str | None, str | None]:
+        """The identity and the tenant to look under, for a Goal that has lost its selector.
+
+        `address` has the identity that was last witnessed, and `tenant_id` is the user's guess.
+        A store that can be found without either needs neither.
+        """
+        return None, None
+
     @abstractmethod
     def existing(self, address: Address) -> Store | None:
         """Whatever is in the store's place, sound or not. It can be read even once retired."""
+
+    def is_taken(self, address: Address) -> bool:
+        """Whether a store is in service there that `install` may not put aside."""
+        return False
 
     @abstractmethod
     def stage(self, address: Address, attempt: str) -> Store:
@@ -121,32 +149,25 @@ class Maintenance(ABC, Generic[_S]):
         """Raises unless all of it is on disk."""
         store.close()
 
-    @abstractmethod
-    def install(self, address: Address, attempt: str) -> bool:
-        """Put the staged store in service, and keep the one that was there. False if `is_taken`."""
+    def discard_staged(self, address: Address, attempt: str) -> None:
+        """Remove whatever `stage` made outside the attempt's directory."""
 
+    def outgoing(self, store: _S, address: Address) -> Store:
+        """`store`, or a second handle on it, that can still be read after `retire`."""
+        return store
 
-class SharedMaintenance(Maintenance[_S]):
-    """Other hosts write too, and only the server can stop them."""
-
-    @abstractmethod
-    def is_taken(self, address: Address) -> bool:
-        """Whether a store is in service there."""
-
-    @abstractmethod
-    def tenant_of(self, address: Address) -> str | None:
-        """The tenant that has the store with this identity, whichever the address names."""
-
-    @abstractmethod
     def retire(self, address: Address, attempt: str, moved_to: str) -> None:
-        """Stop every host from writing to the store. Of two that try, one is refused."""
+        """Stop other hosts from writing to the store. Of two that try, one is refused."""
 
-    @abstractmethod
     def reinstate(self, address: Address, attempt: str) -> None:
         """Undo this attempt's `retire`, if it got that far."""
 
     @abstractmethod
-    def discard_staged(self, address: Address, attempt: str) -> None: ...
+    def install(self, address: Address, attempt: str) -> bool:
+        """Put the staged store in service, and keep the one that was there. False if `is_taken`."""
+
+    def clear(self, address: Address, attempt: str) -> None:
+        """Move the store's files, if it has any, into the attempt's directory."""
 
 
 class LocalMaintenance(Maintenance[_S]):
@@ -168,6 +189,15 @@ class LocalMaintenance(Maintenance[_S]):
         """What is wrong with the file that an audit of its history may not see."""
         return []
 
+    def require_file(self, store: _S, purpose: str) -> None:
+        pass
+
+    def disk_use(self, address: Address) -> DiskUse | None:
+        if not os.path.exists(path := self.provider.path(address)):
+            return None
+        free_bytes = shutil.disk_usage(path).free
+        return DiskUse(path, os.path.getsize(path), self.wal_bytes(path), free_bytes)
+
     def existing(self, address: Address) -> Store | None:
         path = self.provider.path(address)
         is_there = os.path.exists(path) and os.path.getsize(path)
@@ -185,6 +215,9 @@ class LocalMaintenance(Maintenance[_S]):
             os.rename(staged, path)
         files.sync_directory(address.directory)
         return True
+
+    def clear(self, address: Address, attempt: str) -> None:
+        self.set_aside(self.provider.path(address), attempt)
 
     def set_aside(self, path: str, directory: str) -> None:
         """Link every file before unlinking any, so that a store is always beside its side files."""
@@ -238,6 +271,14 @@ def discard_store(path: str, side_files: tuple[str, ...]) -> None:
 
 def states_at_once(state_bytes: int) -> int:
     return min(max(_STATE_BYTES_AT_ONCE // (state_bytes + 1), 1), WINDOW)
+
+
+def sqlite_required(store: Store, purpose: str) -> InvalidInput:
+    return InvalidInput(
+        "sqlite_store_required",
+        f"{purpose} needs a SQLite store, and this is a {store.provider} store. "
+        "Nothing was written. `db log`, `show`, `diff` and `verify` read every kind.",
+    )
 
 
 def backup_exists(path: str) -> InvalidInput:

@@ -1,15 +1,18 @@
-"""What the rest of the program may ask about one kind of store. `maintenance` has the rest."""
+"""What the rest of the program may ask of one kind of store. `maintenance` has the rest."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from loopx_sqlite.contract.advice import verify_first
+from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.store import Store
 
 DEFAULT_TENANT = "default"
+_PUNCTUATION = str.maketrans("", "", "_.-")
 
 
 class Address(NamedTuple):
-    """Which store is meant. A local provider ignores the tenant, and a shared one the directory."""
+    """Which store is meant. A local provider ignores the tenant, and a server the directory."""
 
     goal_id: str
     directory: str = ""
@@ -27,26 +30,76 @@ class Provider(ABC):
     """As in `--provider`, in a selector, and at the start of a store's identity."""
     title: str
     """As in a sentence."""
-    is_shared = False
-    """Whether its stores are on a server, under tenants, rather than in this host's files."""
     settings = ""
-    """The environment variables that say how to reach that server."""
+    """The environment variables that say how to reach its stores."""
+    selector_keys: tuple[str, ...] = ()
+    """What a selector must say of a store, besides its provider and its identity."""
     goal_refusal = ""
     """If no Goal may select it, the sentences that say why. It then serves `store` alone."""
+    note_on_moving_here = note_on_moving_away = ""
     exists_when_empty = True
     """Whether a store that has no commit yet can be told from a lost one."""
+    reads_to_begin_writing = False
+    """Whether entering `Store.writing` is already a read of the store."""
+    has_writers_elsewhere = False
+    """Whether other hosts write to a store too, with their own locks, agents and witnesses."""
 
     @abstractmethod
     def open(self, address: Address, *, existing_only: bool = False) -> Store:
         """Does no I/O. Unless `existing_only`, `create` or a commit makes a missing store."""
 
-    def is_configured(self) -> bool:
-        """Whether the environment names a server of this kind."""
-        return False
+    @abstractmethod
+    def location(self, address: Address) -> str:
+        """Where the store is. Two addresses give the same answer if they lead to one store."""
+
+    @abstractmethod
+    def directory_problem(self, directory: str | None) -> str | None:
+        """What is wrong with giving `--directory` so, or with leaving it out."""
 
     def path(self, address: Address) -> str | None:
         """The store's file, whether or not it is there. None on a server."""
         return None
+
+    def tenant(self, given: str | None) -> str | None:
+        """A Goal's tenant, from what a user gave. None if there are no tenants here."""
+        return None
+
+    def is_suggested(self, tenant_id: str | None) -> bool:
+        """Whether this tenant, or the environment, hints that a Goal with no selector is here."""
+        return False
+
+    def advice_on_lost_selector(self, goal_id: str) -> str:
+        """A way to select the store again, for a Goal that has none on this host."""
+        return ""
+
+    def advice_on_wrong_identity(self, goal_id: str) -> str:
+        """The next step, if the store's own refusal does not give one."""
+        return ""
+
+
+class ServerProvider(Provider):
+    """One that keeps its stores on a server, under tenants."""
+
+    selector_keys = ("tenant_id",)
+    has_writers_elsewhere = True
+
+    def tenant(self, given: str | None) -> str:
+        name = DEFAULT_TENANT if given is None else given
+        # Without : = or @, a connection string given here by mistake is neither stored nor echoed.
+        if not (len(name) <= 80 and name.isascii() and name.translate(_PUNCTUATION).isalnum()):
+            raise InvalidInput(
+                "invalid_tenant_id",
+                "the tenant id is not valid. Nothing was written. "
+                "Give 1 to 80 letters, digits or any of _.-",
+            )
+        return name
+
+    def location(self, address: Address) -> str:
+        return f"{address.identity}, of the tenant {address.tenant_id}"
+
+    def directory_problem(self, directory: str | None) -> str | None:
+        problem = f"A {self.title} store has no --directory. Set {self.settings}."
+        return None if directory is None else problem
 
 
 class LocalProvider(Provider):
@@ -71,3 +124,17 @@ class LocalProvider(Provider):
 
     def open(self, address: Address, *, existing_only: bool = False) -> Store:
         return self.open_file(self.path(address), address.goal_id, address.identity, existing_only)
+
+    def first_bytes(self, path: str) -> bytes:
+        """The start of any file, read in a way that is safe if it is a store of this kind."""
+        with open(path, "rb") as file:
+            return file.read(64)
+
+    def location(self, address: Address) -> str:
+        return self.path(address)
+
+    def directory_problem(self, directory: str | None) -> str | None:
+        return None if directory else f"--provider {self.name} needs --directory."
+
+    def advice_on_wrong_identity(self, goal_id: str) -> str:
+        return verify_first(goal_id)

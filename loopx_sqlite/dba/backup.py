@@ -4,13 +4,20 @@ import errno
 import os
 from contextlib import closing
 from itertools import islice
+from typing import Any
 
 from loopx_sqlite import providers
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Fault, StoreDamaged, StoreUnavailable
-from loopx_sqlite.contract.maintenance import backup_exists, backup_failed, discard_store, new_copy
-from loopx_sqlite.contract.store import Progress
+from loopx_sqlite.contract.maintenance import (
+    LocalMaintenance,
+    backup_exists,
+    backup_failed,
+    discard_store,
+    new_copy,
+)
+from loopx_sqlite.contract.store import Progress, Store
 from loopx_sqlite.dba.replace.history_copy import NOT_WRITTEN, HistoryCopy
 from loopx_sqlite.dba.target import Target
 
@@ -18,7 +25,7 @@ _FAULTS_SHOWN = 10
 
 
 def back_up(target: Target, destination: str, progress: Progress | None = None) -> JsonObject:
-    """A local store gives a file of its own kind, and a shared one the default provider's."""
+    """A store that is a file gives one of its own kind, and any other the default provider's."""
     path = os.path.abspath(destination)
     if os.path.lexists(path) or (target.path and path.startswith(f"{target.path}-")):
         raise backup_exists(path)
@@ -37,12 +44,12 @@ def back_up(target: Target, destination: str, progress: Progress | None = None) 
 
 
 def _write_and_prove(target: Target, path: str, progress: Progress | None) -> JsonObject:
-    kind = providers.local_maintenance(target.store.provider if target.path else providers.DEFAULT)
+    kind = providers.file_maintenance(target.store.provider)
     with new_copy(path, kind.side_files) as staged:
         if target.path:
             kind.copy(target.path, staged)
         else:
-            _export(target, f"{path}.export", staged, progress)
+            _export(target.store, kind, f"{path}.export", staged, progress)
         with closing(kind.provider.open_file(staged, None)) as copy:
             if faults := list(islice(copy.audit(progress), _FAULTS_SHOWN)):
                 raise StoreDamaged(target.name, faults)
@@ -59,15 +66,16 @@ def _write_and_prove(target: Target, path: str, progress: Progress | None) -> Js
     }
 
 
-def _export(target: Target, beside: str, staged: str, progress: Progress | None) -> None:
-    kind, scratch = providers.local_maintenance(providers.DEFAULT), files.temporary_name(beside)
+def _export(
+    store: Store, kind: LocalMaintenance[Any], beside: str, staged: str, progress: Progress | None
+) -> None:
+    """Copy commit by commit, into a store of another kind."""
+    scratch = files.temporary_name(beside)
     files.sweep(beside)
     try:
-        with closing(
-            kind.provider.open_file(scratch, target.store.goal_id, existing_only=False)
-        ) as copy:
+        with closing(kind.provider.open_file(scratch, store.goal_id, existing_only=False)) as copy:
             copy.create()
-            HistoryCopy(target.store, copy).fill(progress)
+            HistoryCopy(store, copy).fill(progress)
         kind.copy(scratch, staged)
     finally:
         discard_store(scratch, kind.side_files)

@@ -43,13 +43,12 @@ class Drill(NamedTuple):
 
 def drill(target: Target, only: str = "", progress: Progress | None = None) -> Drill:
     """Try each damage whose name holds `only`. The store itself is only read."""
-    if target.path is None:
-        target.sqlite_path("db drill")
+    target.maintenance.require_file(target.store, "db drill")
     head = target.store.head()
     if head is None:
         raise InvalidInput("store_empty", f"{target.name} has no commits, so nothing to damage.")
     goal_id = target.store.goal_id or "drill"
-    kind = providers.local_maintenance(target.store.provider)
+    kind = providers.file_maintenance(target.store.provider)
     with tempfile.TemporaryDirectory(prefix="loopx-sqlite-drill-") as directory:
         suffix = kind.provider.suffix
         sound, victim = (os.path.join(directory, name + suffix) for name in ("sound", "victim"))

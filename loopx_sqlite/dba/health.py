@@ -1,7 +1,5 @@
 """A Goal's health: what its next write depends on, checked without reading its history."""
 
-import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -141,15 +139,14 @@ def _check_state(goal: Client, health: Health) -> Iterator[Problem]:
 
 def _check_files(goal: Client, health: Health) -> Iterator[Problem]:
     """Also of a store that cannot be read, since a full disk may be why."""
-    path = None
+    layout, use = goal.authority.layout, None
     with suppress(GoalUnavailable):  # Which has been reported.
-        path = goal.authority.store_path()
-    if path is None or not os.path.exists(path):
+        place = goal.authority.place()
+        use = providers.maintenance(place.provider).disk_use(layout.address(*place))
+    if use is None:
         return
-    health.provider = selector.place(goal.authority.layout).provider
-    health.store_bytes = os.path.getsize(path)
-    health.wal_bytes = providers.local_maintenance(health.provider).wal_bytes(path)
-    health.disk_free_bytes = shutil.disk_usage(path).free
+    health.provider = place.provider
+    path, health.store_bytes, health.wal_bytes, health.disk_free_bytes = use
     if health.wal_bytes and health.wal_bytes > _LARGE_WAL_BYTES:
         yield Problem(
             "attention",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from loopx_sqlite import providers
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import InvalidInput
-from loopx_sqlite.contract.maintenance import Maintenance
+from loopx_sqlite.contract.maintenance import Maintenance, sqlite_required
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.goals import selector
 
@@ -30,11 +30,7 @@ class Target(NamedTuple):
     def sqlite_path(self, purpose: str) -> str:
         """The database file, for `purpose`, which no other provider can serve."""
         if (path := self.maintenance.database(self.store)) is None:
-            raise InvalidInput(
-                "sqlite_store_required",
-                f"{purpose} needs a SQLite store, and this is a {self.store.provider} store. "
-                "Nothing was written. `db log`, `show`, `diff` and `verify` read every kind.",
-            )
+            raise sqlite_required(self.store, purpose)
         return path
 
 
@@ -51,15 +47,13 @@ def file_target(path: str) -> Target:
 
 def goal_target(goal: Client) -> Target:
     """The selected store, unread and without its witness, so that a damaged one can be examined."""
-    authority = goal.authority
-    layout = authority.layout
-    path = authority.store_path()
-    if path is None:
-        return Target(authority.raw_store(), None, goal)
-    place = selector.place(layout)
-    if not os.path.exists(path):
-        if not place.identity and not os.path.lexists(layout.fence):
-            goal.registry().require(goal.goal_id)
-            raise authority.not_promoted()
-        selector.require_file(layout, path)
-    return Target(layout.open_store(*place), path, goal)
+    authority, layout = goal.authority, goal.authority.layout
+    place = authority.place()
+    if path := authority.store_path():
+        if not os.path.exists(path):
+            if not place.identity and not os.path.lexists(layout.fence):
+                goal.registry().require(goal.goal_id)
+                raise authority.not_promoted()
+            selector.require_file(layout, path)
+        return Target(layout.open_store(*place), path, goal)
+    return Target(authority.raw_store(), None, goal)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract import canonical, files
 from loopx_sqlite.contract.advice import command, restore_command
 from loopx_sqlite.contract.errors import Error, GoalUnavailable, InvalidJson
@@ -21,7 +22,7 @@ class _Selection:
 
     def __init__(self, layout: Layout, text: bytes | None) -> None:
         self.text = text
-        self.place = selector.Place.of(None if text is None else selector.parse(layout, text))
+        self.place = selector.Place() if text is None else selector.parse(layout, text)
         self.store = layout.open_store(*self.place)
         self.path = layout.store_path(self.place.provider)
         self.opened = False
@@ -103,10 +104,10 @@ class Authority:
 
     @contextmanager
     def writing(self) -> Iterator[Store]:
-        """`store()`, inside its write scope. A local one is not read before the scope begins."""
+        """`store()`, inside its write scope. It is first read inside that scope, if it can be."""
         selection = self._select()
-        if selection.place.is_shared:
-            self._open(selection)  # Beginning the scope asks the server, which may have no store.
+        if providers.get(selection.place.provider).reads_to_begin_writing:
+            self._open(selection)  # So that a store which is missing is reported as such.
         with ExitStack() as after_the_scope, selection.store.writing():
             store = self._witnessed(selection)
             if isinstance(store, WitnessedStore):
@@ -116,6 +117,10 @@ class Authority:
     def raw_store(self) -> Store:
         """The selected store without the witness's check, for tools that examine or mend it."""
         return self._open(self._select())
+
+    def place(self) -> selector.Place:
+        """Where the selected store is. Refuses if the selector has been lost."""
+        return self._select().place
 
     def store_path(self) -> str | None:
         """The file of the selected store, whether or not it is there or can be opened."""

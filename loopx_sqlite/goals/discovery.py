@@ -8,6 +8,7 @@ import os
 from contextlib import closing, suppress
 from shlex import quote
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract.errors import Busy, Error, InvalidInput
 from loopx_sqlite.goals import selector, witness
 from loopx_sqlite.goals.layout import Layout
@@ -105,9 +106,9 @@ class Discovery:
 
     def _require_no_original(self, copy: Registry, goal_id: str) -> None:
         """A store that git checked out into a worktree is not the one that the others use."""
-        layout, home = Layout(copy.runtime_root, goal_id), self._around.home
-        if not _is_within(layout.root, copy.project_root) or selector.place(layout).is_shared:
-            return
+        root, home = copy.runtime_root, self._around.home
+        if not (_is_within(root, copy.project_root) and _location(copy, goal_id).startswith(root)):
+            return  # Git has not copied a store that is outside the checkout.
         if home is None:
             raise self._out_of_reach()
         if _made_in(copy, goal_id) in set(self._around.main_directories()):
@@ -168,8 +169,13 @@ class Discovery:
 
 
 def _has_store(registry: Registry, goal_id: str) -> bool:
+    return Layout(registry.runtime_root, goal_id).has_authority()
+
+
+def _location(registry: Registry, goal_id: str) -> str:
     layout = Layout(registry.runtime_root, goal_id)
-    return any(map(os.path.lexists, (layout.fence, layout.selector, layout.legacy_leases)))
+    place = selector.place(layout)
+    return providers.get(place.provider).location(layout.address(*place))
 
 
 def _made_in(registry: Registry, goal_id: str) -> str | None:
@@ -181,10 +187,8 @@ def _was_made_there(registry: Registry, goal_id: str) -> bool:
 
 
 def _share_a_store(first: Registry, second: Registry, goal_id: str) -> bool:
-    if os.path.samefile(first.runtime_root, second.runtime_root):
-        return True
-    ours, theirs = (selector.place(Layout(one.runtime_root, goal_id)) for one in (first, second))
-    return ours.is_shared and ours == theirs
+    is_one_root = os.path.samefile(first.runtime_root, second.runtime_root)
+    return is_one_root or _location(first, goal_id) == _location(second, goal_id)
 
 
 def _holds_nothing_new(copy: Registry, original: Registry, goal_id: str) -> bool:

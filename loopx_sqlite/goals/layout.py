@@ -47,8 +47,12 @@ class Layout:
 
     def local_stores(self) -> dict[str, str]:
         """The Goal's store files that are on disk, selected or not, by provider."""
-        paths = {name: self.store_path(name) for name in providers.goal_names(shared=False)}
+        paths = {name: self.store_path(name) for name in providers.goal_names()}
         return {name: path for name, path in paths.items() if path and os.path.lexists(path)}
+
+    def has_authority(self) -> bool:
+        """Whether the Goal has been given a store or lease files under this root."""
+        return any(map(os.path.lexists, (self.fence, self.selector, self.legacy_leases)))
 
     def witness(self, store_identity: str) -> str:
         name = f"witness-{self.short_digest}-{store_identity.replace(':', '-')}"

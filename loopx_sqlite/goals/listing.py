@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from loopx_sqlite.contract.errors import Error
-from loopx_sqlite.goals import fence, selector
+from loopx_sqlite.goals import fence
+from loopx_sqlite.goals.authority import Authority
 from loopx_sqlite.goals.discovery import Discovery
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Path, Registry
@@ -36,9 +37,6 @@ def _listed(goal_id: str, source: Registry | Discovery) -> ListedGoal:
         layout = Layout(registry.runtime_root, names.goal_id(goal_id))
         if fence.read(layout) is None:
             return goal
-        chosen = selector.read(layout)
-        if chosen is None:
-            selector.require_no_other_store(layout)
-        return goal._replace(provider=selector.Place.of(chosen).provider)
+        return goal._replace(provider=Authority(layout).place().provider)
     except Error as error:
         return goal._replace(problem=error.code)

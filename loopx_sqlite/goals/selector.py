@@ -6,21 +6,17 @@ from typing import Any, NamedTuple
 
 from loopx_sqlite import providers
 from loopx_sqlite.contract import canonical, files
-from loopx_sqlite.contract.advice import command, join_command, restore_command
-from loopx_sqlite.contract.canonical import JsonObject
+from loopx_sqlite.contract.advice import last_resort, restore_command, verify_first
 from loopx_sqlite.contract.errors import (
     Busy,
     Error,
     GoalUnavailable,
-    InvalidInput,
     InvalidJson,
     StoreDamaged,
     StoreUnsupported,
 )
-from loopx_sqlite.contract.provider import DEFAULT_TENANT
 from loopx_sqlite.contract.store import Store, is_identifier, is_store_identity
 from loopx_sqlite.goals.layout import Layout
-from loopx_sqlite.leases.names import invalid
 
 MISSING = "local_authority_selector_missing"
 STORE_MISSING = "local_authority_provider_missing"
@@ -32,33 +28,22 @@ UNFINISHED = "authority_replacement_unfinished"
 
 _SCHEMA_VERSION = "loopx_local_authority_provider_v0"
 _KEYS = {"schema_version", "provider", "goal_id", "store_identity"}
-_PUNCTUATION = str.maketrans("", "", "_.-")
 
 
 class Place(NamedTuple):
-    """What a selector says."""
+    """What a selector says. `Place()` is where a Goal without one is."""
 
-    provider: str
+    provider: str = providers.WITHOUT_SELECTOR
     identity: str | None = None
     tenant_id: str | None = None
 
-    @classmethod
-    def of(cls, chosen: JsonObject | None) -> "Place":
-        if not chosen:
-            return cls(providers.WITHOUT_SELECTOR)
-        return cls(chosen["provider"], chosen["store_identity"], chosen.get("tenant_id"))
-
-    @property
-    def is_shared(self) -> bool:
-        return providers.get(self.provider).is_shared
-
 
 def place(layout: Layout) -> Place:
-    return Place.of(read(layout))
+    return read(layout) or Place()
 
 
-def read(layout: Layout) -> JsonObject | None:
-    """The valid selector, or None if there is none, which selects the File store."""
+def read(layout: Layout) -> Place | None:
+    """None if there is no selector. One that is not valid is refused."""
     text = read_text(layout)
     return None if text is None else parse(layout, text)
 
@@ -70,9 +55,9 @@ def read_text(layout: Layout) -> bytes | None:
         raise _unusable(layout, "unavailable", f"cannot be read: {error.strerror}") from error
 
 
-def parse(layout: Layout, text: bytes) -> JsonObject:
+def parse(layout: Layout, text: bytes) -> Place:
     try:
-        selector: JsonObject = canonical.parse(text)
+        selector = canonical.parse(text)
     except InvalidJson as error:
         raise _unusable(layout, "invalid", f"is not JSON: {error.message}") from None
     if not _is_selector(selector, layout.goal_id):
@@ -83,42 +68,22 @@ def parse(layout: Layout, text: bytes) -> JsonObject:
                 f"nothing is lost. Unless it is still running, finish it:{selector.get('command')}",
             )
         raise _unusable(layout, "invalid", "does not name a provider and a store for this Goal")
-    return selector
+    return Place(selector["provider"], selector["store_identity"], selector.get("tenant_id"))
 
 
-def write(layout: Layout, provider: str, store_identity: str, **fields: str) -> None:
+def write(
+    layout: Layout, provider: str, identity: str | None, tenant_id: str | None = None
+) -> None:
     """Select a store, durably. Hold the maintenance lock."""
     selector = {
         "schema_version": _SCHEMA_VERSION,
         "provider": provider,
         "goal_id": layout.goal_id,
-        "store_identity": store_identity,
-        **fields,
+        "store_identity": identity or "",
     }
+    if tenant_id:
+        selector["tenant_id"] = tenant_id
     files.replace(layout.selector, json.dumps(selector, indent=2).encode() + b"\n")
-
-
-def select(layout: Layout, chosen: Place) -> None:
-    tenant = {"tenant_id": chosen.tenant_id} if chosen.tenant_id else {}
-    write(layout, chosen.provider, chosen.identity or "", **tenant)
-
-
-def tenant(provider: str, tenant_id: str | None) -> dict[str, str]:
-    """What a selector of `provider` says of its tenant."""
-    if not providers.for_goal(provider).is_shared:
-        if tenant_id is not None:
-            rule = f"one only for {' or '.join(providers.goal_names(shared=True))}"
-            raise invalid("invalid_tenant_id", "tenant id", tenant_id, rule)
-        return {}
-    name = DEFAULT_TENANT if tenant_id is None else tenant_id
-    # Without : = or @, a connection string given here by mistake is neither stored nor echoed.
-    if not (0 < len(name) <= 80 and name.isascii() and name.translate(_PUNCTUATION).isalnum()):
-        raise InvalidInput(
-            "invalid_tenant_id",
-            "the tenant id is not valid. Nothing was written. "
-            "Give 1 to 80 letters, digits or any of _.-",
-        )
-    return {"tenant_id": name}
 
 
 def require_no_other_store(layout: Layout) -> None:
@@ -155,15 +120,16 @@ def require_identity(layout: Layout, store: Store) -> None:
         store.identity()
     except Error as error:
         store.close()
-        if error.code == MISMATCH and not providers.get(store.provider).is_shared:
-            raise StoreUnsupported(error.message + _verify_first(layout), MISMATCH) from error
-        if error.code in (MISMATCH, UNAVAILABLE, "store_retired") or isinstance(error, Busy):
+        if error.code == MISMATCH:
+            advice = providers.get(store.provider).advice_on_wrong_identity(layout.goal_id)
+            raise StoreUnsupported(error.message + advice, MISMATCH) from error
+        if error.code in (UNAVAILABLE, "store_retired") or isinstance(error, Busy):
             raise
         if error.code == "existing_authority_missing":
             message = f"{error.message} {from_backup(layout.goal_id)}"
             raise GoalUnavailable(STORE_MISSING, message) from error
         faults = error.facts if isinstance(error, StoreDamaged) else {}
-        advice = "" if error.status == "unavailable" else _verify_first(layout)
+        advice = "" if error.status == "unavailable" else verify_first(layout.goal_id)
         raise GoalUnavailable(
             "local_authority_provider_open_failed",
             error.message + advice,
@@ -178,11 +144,11 @@ def _is_selector(selector: Any, goal_id: str) -> bool:
     provider = providers.get(selector["provider"])
     return (
         not provider.goal_refusal
-        and selector.keys() == (_KEYS | {"tenant_id"} if provider.is_shared else _KEYS)
+        and selector.keys() == _KEYS.union(provider.selector_keys)
         and selector["schema_version"] == _SCHEMA_VERSION
         and selector["goal_id"] == goal_id
         and is_store_identity(str(selector["store_identity"]), provider.name)
-        and (not provider.is_shared or is_identifier(selector["tenant_id"]))
+        and all(is_identifier(selector[key]) for key in provider.selector_keys)
     )
 
 
@@ -191,24 +157,13 @@ def _store_needing_selector(layout: Layout) -> str | None:
     return next((path for name, path in found if name != providers.WITHOUT_SELECTOR), None)
 
 
-def _verify_first(layout: Layout) -> str:
-    verify = command("db verify", goal_id=layout.goal_id)
-    return f"\nSee whether a repair can mend it:{verify}{_last_resort(layout)}"
-
-
-def _last_resort(layout: Layout) -> str:
-    return "\nFailing that, go on from what is left, ending every lease:" + restore_command(
-        layout.goal_id
-    )
-
-
 def _unusable(layout: Layout, kind: str, reason: str) -> GoalUnavailable:
-    if _store_needing_selector(layout):
-        rejoin = ""
-    else:
-        rejoin = "\nOr, if the Goal is on PostgreSQL:" + join_command(layout.goal_id, "TENANT")
+    advice = last_resort(layout.goal_id)
+    if not _store_needing_selector(layout):
+        for name in providers.goal_names():
+            advice += providers.get(name).advice_on_lost_selector(layout.goal_id)
     return GoalUnavailable(
         f"local_authority_selector_{kind}",
         f"the provider selector {layout.selector} {reason}. Nothing was written, and no other "
-        f"provider was tried. Put it back.{_last_resort(layout)}{rejoin}",
+        f"provider was tried. Put it back.{advice}",
     )

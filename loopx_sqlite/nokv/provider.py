@@ -2,14 +2,13 @@
 
 import os
 
-from loopx_sqlite.contract.provider import Address, Provider
+from loopx_sqlite.contract.provider import Address, ServerProvider
 from loopx_sqlite.contract.store import Store
 
 
-class NoKVProvider(Provider):
+class NoKVProvider(ServerProvider):
     name = "nokv"
     title = "NoKV"
-    is_shared = True
     settings = "the LOOPX_NOKV_ variables"
     exists_when_empty = False
     goal_refusal = (

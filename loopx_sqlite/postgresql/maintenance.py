@@ -1,18 +1,25 @@
 """Replacing a PostgreSQL store. It is staged under a tenant of its own, and then renamed."""
 
+from __future__ import annotations
+
 import os
 import socket
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
+from loopx_sqlite.contract import files
+from loopx_sqlite.contract.advice import join_command
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
-from loopx_sqlite.contract.errors import Refused, StoreDamaged, StoreUnsupported
-from loopx_sqlite.contract.maintenance import LAST_CURSOR, Proved, SharedMaintenance, StateAt
+from loopx_sqlite.contract.errors import GoalUnavailable, Refused, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, STAGING, Maintenance, Proved, StateAt
 from loopx_sqlite.contract.provider import Address
 from loopx_sqlite.postgresql.provider import PROVIDER
-from loopx_sqlite.postgresql.store import PostgresStore
+
+if TYPE_CHECKING:  # Every move loads this module, and psycopg need not be installed.
+    from loopx_sqlite.postgresql.store import PostgresStore
 
 
-class PostgresMaintenance(SharedMaintenance[PostgresStore]):
+class PostgresMaintenance(Maintenance["PostgresStore"]):
     def salvage_without_head(self, store: PostgresStore, goal_id: str) -> StateAt | None:
         return store.newest_provable()
 
@@ -34,6 +41,12 @@ class PostgresMaintenance(SharedMaintenance[PostgresStore]):
                 yield from zip(entries, chain.projections(begin, end), strict=True)
                 break
 
+    def find(self, address: Address, tenant_id: str | None) -> tuple[str | None, str | None]:
+        if tenant_id is None:
+            raise _tenant_unknown(address)
+        with _open(address._replace(tenant_id=PROVIDER.tenant(tenant_id))) as store:
+            return address.identity, store.record.tenant_now() or tenant_id
+
     def existing(self, address: Address) -> PostgresStore | None:
         with _open(address, existing_only=False) as store:
             if (row := store.record.row()) is None:
@@ -42,6 +55,7 @@ class PostgresMaintenance(SharedMaintenance[PostgresStore]):
         return _open(address)
 
     def stage(self, address: Address, attempt: str) -> PostgresStore:
+        files.replace(_staged_note(attempt), b"")
         return _open(_staged(address, attempt), existing_only=False)
 
     def install(self, address: Address, attempt: str) -> bool:
@@ -52,9 +66,8 @@ class PostgresMaintenance(SharedMaintenance[PostgresStore]):
         with _open(address, existing_only=False) as store:
             return bool(store.identity() and not store.record.retired_to())
 
-    def tenant_of(self, address: Address) -> str | None:
-        with _open(address) as store:
-            return store.record.tenant_now()
+    def outgoing(self, store: PostgresStore, address: Address) -> PostgresStore:
+        return self.existing(address) or store
 
     def retire(self, address: Address, attempt: str, moved_to: str) -> None:
         with _open(address) as store:
@@ -76,8 +89,9 @@ class PostgresMaintenance(SharedMaintenance[PostgresStore]):
                     raise
 
     def discard_staged(self, address: Address, attempt: str) -> None:
-        with _open(_staged(address, attempt)) as store:
-            store.record.discard_incoming()
+        if os.path.exists(_staged_note(attempt)):
+            with _open(_staged(address, attempt)) as store:
+                store.record.discard_incoming()
 
 
 MAINTENANCE = PostgresMaintenance()
@@ -90,6 +104,25 @@ def _open(address: Address, existing_only: bool = True) -> PostgresStore:
 def _staged(address: Address, attempt: str) -> Address:
     """No user's tenant id has a colon, so no host can join a store that is not yet complete."""
     return address._replace(tenant_id=f"incoming:{os.path.basename(attempt)}")
+
+
+def _staged_note(attempt: str) -> str:
+    """A file that says that the attempt has a copy on the server."""
+    return f"{attempt}/{STAGING}/on-server"
+
+
+def _tenant_unknown(address: Address) -> GoalUnavailable:
+    otherwise = (
+        "\nIf it is not on PostgreSQL, run `goal init` with a new --registry and restore onto that."
+    )
+    return GoalUnavailable(
+        "local_authority_selector_missing",
+        f"the Goal {'is' if address.identity else 'may be'} on PostgreSQL, and its selector is "
+        "lost, so a store made here could be a second authority. Nothing was written. To restore "
+        "it on the server, give --tenant-id. To go on with it as it is there, select it again:"
+        + join_command(PROVIDER.name, address.goal_id)
+        + ("" if address.identity else otherwise),
+    )
 
 
 def _mark(attempt: str) -> str:

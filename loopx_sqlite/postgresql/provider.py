@@ -3,15 +3,19 @@
 import os
 from typing import TYPE_CHECKING
 
-from loopx_sqlite.contract.provider import Address, Provider
+from loopx_sqlite.contract.advice import join_command
+from loopx_sqlite.contract.provider import Address, ServerProvider
 
 if TYPE_CHECKING:
     from loopx_sqlite.postgresql.store import PostgresStore
 
 
-class PostgresProvider(Provider):
+class PostgresProvider(ServerProvider):
     name, title = "postgresql", "PostgreSQL"
-    is_shared, settings = True, "LOOPX_POSTGRES_DSN"
+    settings = "LOOPX_POSTGRES_DSN"
+    note_on_moving_here = "LoopX itself cannot use a Goal while it is on PostgreSQL."
+    note_on_moving_away = "After this move, other hosts can no longer use the Goal's old store."
+    reads_to_begin_writing = True
 
     def open(
         self, address: Address, *, existing_only: bool = False, read_retired: bool = False
@@ -27,8 +31,11 @@ class PostgresProvider(Provider):
             read_retired=read_retired,
         )
 
-    def is_configured(self) -> bool:
-        return bool(os.environ.get(self.settings))
+    def is_suggested(self, tenant_id: str | None) -> bool:
+        return tenant_id is not None or bool(os.environ.get(self.settings))
+
+    def advice_on_lost_selector(self, goal_id: str) -> str:
+        return "\nOr, if the Goal is on PostgreSQL:" + join_command(self.name, goal_id)
 
 
 PROVIDER = PostgresProvider()

@@ -88,7 +88,7 @@ class StoreRecord:
                 f"the store {self._name} is {store.identity}, not {self._expected_identity}. "
                 "Nothing was written. Check that LOOPX_POSTGRES_DSN names this Goal's database. "
                 "If another host has restored the Goal or moved it back, join it again:"
-                + join_command(**self._goal),
+                + join_command("postgresql", **self._goal),
                 "local_authority_provider_identity_mismatch",
             )
         return store if even_retired or self._read_retired else self.in_service(store)

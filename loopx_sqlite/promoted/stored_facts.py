@@ -58,7 +58,7 @@ class StoredFacts(Facts):
         )
 
     def holder_ineligibility(self, lease: Lease, todo: Todo | None) -> Obstacle | None:
-        if not providers.get(self._store.provider).is_shared:
+        if not providers.get(self._store.provider).has_writers_elsewhere:
             return super().holder_ineligibility(lease, todo)
         # Each host registers its own agents, so a holder that is unknown here may be known there.
         on_its_host = Facts(self.goal_id, self.mode, {}, {}, [lease.owner], self.now)

@@ -31,6 +31,11 @@ class SqliteProvider(LocalProvider):
             cache_path=address.cache_path,
         )
 
+    def first_bytes(self, path: str) -> bytes:
+        from loopx_sqlite.sqlite.backup import first_bytes
+
+        return first_bytes(path)
+
     def path(self, address: Address) -> str:
         return store_path(address.directory, address.goal_id)
 

@@ -54,7 +54,7 @@ def copy(source: Path, destination: Path) -> str:
     """
     source, destination = os.fspath(source), os.path.abspath(destination)
     provider = _damaging(source)
-    side_files = providers.local_maintenance(providers.of_file(source).name).side_files
+    side_files = providers.file_maintenance(providers.of_file(source).name).side_files
     if any(os.path.lexists(destination + suffix) for suffix in ("", *side_files)):
         raise InvalidInput(
             "destination_exists",

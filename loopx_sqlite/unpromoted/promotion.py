@@ -107,14 +107,14 @@ def _target(authority: Authority, wanted: str | None) -> str:
     """The provider to fill. What would stop the first commit must be found before the fence."""
     layout = authority.layout
     legacy.require_no_shadow(authority)
-    selected = selector.read(layout) or {}
-    provider: str = wanted or selected.get("provider", providers.DEFAULT)
-    if provider not in providers.goal_names(shared=False):
+    selected = selector.read(layout)
+    provider = wanted or (selected.provider if selected else providers.DEFAULT)
+    if provider not in providers.local_names():
         rule = "sqlite or file; `goal move` can take it further"
         raise names.invalid("invalid_provider", "provider", provider, rule)
     with closing(layout.open_store(provider)) as store:
         identity = store.identity()
-        if selected.get("provider") == provider and identity != selected["store_identity"]:
+        if selected and selected.provider == provider and selected.identity != identity:
             reason = f"the {provider} store that {layout.selector} selects is gone or replaced"
         elif identity and WitnessedStore(store, layout.witness(identity)).head():
             reason = f"its {provider} store holds a history already"
@@ -154,10 +154,11 @@ def _finish(layout: Layout, plan: JsonObject) -> None:
     try:
         for todo_id, declaration in plan["validations"].items():
             _save_validation(layout, todo_id, declaration)
-        if (selector.read(layout) or {}).get("provider") != provider:
+        selected = selector.read(layout)
+        if selected is None or selected.provider != provider:
             with closing(layout.open_store(provider)) as store:
                 selector.write(layout, provider, store.create())
-        if not start_store(layout, provider, first):
+        if not start_store(layout, first):
             raise GoalUnavailable("promotion_target_unusable", "the store holds another history")
         # Gone for good, so that a store which is lost later can never start over from it.
         files.discard(_plan_path(layout))

@@ -75,7 +75,7 @@ def test_loopx_refuses_a_goal_whose_switch_was_cut_short(site, monkeypatch):
         raise OSError("the disk has failed")
 
     with monkeypatch.context() as patch:
-        patch.setattr(selector, "select", disk_fails)
+        patch.setattr(selector, "write", disk_fails)
         assert refused(site.ours(*command)) == "authority_replacement_unfinished"
     for result in (
         renew(site.loopx, todo_id, 1),

@@ -4,10 +4,9 @@ import os
 from contextlib import closing, suppress
 
 from loopx_sqlite import providers
-from loopx_sqlite.contract.advice import join_command
 from loopx_sqlite.contract.errors import GoalUnavailable, InvalidInput
 from loopx_sqlite.contract.store import Store
-from loopx_sqlite.goals import selector, witness
+from loopx_sqlite.goals import creation, selector, witness
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Registry
 from loopx_sqlite.goals.selector import Place
@@ -15,18 +14,11 @@ from loopx_sqlite.goals.selector import Place
 
 def locate(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:
     """Where the Goal is: by its selector, else by what is left on disk, else by how it was made."""
-    place = _selected(layout) or _local(layout) or _witnessed(layout)
+    place = _selected(layout) or _local(layout)
     if place is None:
-        # A Goal may have moved to the server since it was made, and only its root recorded that.
-        shared = map(providers.get, providers.goal_names(shared=True))
-        servers = [p.name for p in shared if tenant_id is not None or p.is_configured()]
-        place = Place(servers[0] if servers else _first_provider(registry, layout))
-    if place.is_shared and not place.tenant_id:
-        if tenant_id is None:
-            raise _tenant_unknown(layout, is_certain=bool(place.identity))
-        place = place._replace(tenant_id=selector.tenant(place.provider, tenant_id)["tenant_id"])
-        found = providers.shared_maintenance(place.provider).tenant_of(layout.address(*place))
-        place = place._replace(tenant_id=found or place.tenant_id)
+        provider, identity, _ = _witnessed(layout) or _guessed(registry, layout, tenant_id)
+        found = providers.maintenance(provider).find(layout.address(provider, identity), tenant_id)
+        place = Place(provider, *found)
     if tenant_id not in (None, place.tenant_id):
         raise InvalidInput(
             "invalid_tenant_id",
@@ -43,8 +35,7 @@ def open_store(layout: Layout, place: Place) -> Store | None:
 
 def _selected(layout: Layout) -> Place | None:
     with suppress(GoalUnavailable):
-        if chosen := selector.read(layout):
-            return Place.of(chosen)
+        return selector.read(layout)
     return None
 
 
@@ -66,27 +57,15 @@ def _witnessed(layout: Layout) -> Place | None:
     if not (found := witness.all_of(layout)):
         return None
     *_, provider, digits = max(found, key=os.path.getmtime).split("-")
-    place = Place(provider if provider in providers.goal_names() else providers.DEFAULT)
-    return place._replace(identity=f"{provider}:{digits}") if place.is_shared else place
+    if provider not in providers.goal_names():
+        return Place(providers.DEFAULT)
+    return Place(provider, f"{provider}:{digits}")
 
 
-def _first_provider(registry: Registry, layout: Layout) -> str:
-    with suppress(KeyError, TypeError):
-        provider = registry.require(layout.goal_id)["coordination"]["storage_target"]["provider"]
-        if provider in providers.goal_names():
-            return str(provider)
-    return providers.DEFAULT
-
-
-def _tenant_unknown(layout: Layout, *, is_certain: bool) -> GoalUnavailable:
-    otherwise = (
-        "\nIf it is not on PostgreSQL, run `goal init` with a new --registry and restore onto that."
-    )
-    return GoalUnavailable(
-        selector.MISSING,
-        f"the Goal {'is' if is_certain else 'may be'} on PostgreSQL, and its selector is lost, so "
-        "a store made here could be a second authority. Nothing was written. To restore it on the "
-        "server, give --tenant-id. To go on with it as it is there, select it again:"
-        + join_command(layout.goal_id, "TENANT")
-        + ("" if is_certain else otherwise),
-    )
+def _guessed(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:
+    # A Goal may have moved to a server since it was made, and only its root recorded that.
+    for name in providers.goal_names():
+        if providers.get(name).is_suggested(tenant_id):
+            return Place(name)
+    first = creation.storage_target(registry.require(layout.goal_id)).get("provider", "")
+    return Place(first if first in providers.goal_names() else providers.DEFAULT)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from contextlib import suppress
 
+from loopx_sqlite import providers
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.maintenance import StateAt
@@ -41,8 +42,9 @@ class Replaced:
                 head_proves, expected = True, Expectation(witnessed=seen)
                 self.is_rolled_back = bool(expected.unmet(history.store, head.cursor))
         has_forked = self.is_rolled_back and self.acknowledged == self.readable
-        # Other hosts write to a shared store too, and each keeps its own witness.
-        witness_knows = bool(seen) and not (place.is_shared or has_forked)
+        # The witness sees only this host's commits.
+        sees_all = not providers.get(place.provider).has_writers_elsewhere
+        witness_knows = bool(seen) and sees_all and not has_forked
         self.end_is_known = witness_knows or (head_proves and not self.is_rolled_back)
         """Whether no commit was acknowledged that `acknowledged` does not count."""
 
@@ -86,8 +88,8 @@ def _last_shared_cursor(taken: Taken, replaced: Replaced) -> int | None:
     differ = differ_at(both) if both else None
     if differ:
         return bisect_left(range(1, both), True, key=lambda cursor: bool(differ_at(cursor)))
-    is_shared = differ is False or _is_copy_of(source.store, replaced, taken.cursor)
-    return taken.cursor if is_shared else None
+    agree = differ is False or _is_copy_of(source.store, replaced, taken.cursor)
+    return taken.cursor if agree else None
 
 
 def _is_copy_of(source: Store, replaced: Replaced, last: int) -> bool:

@@ -25,18 +25,19 @@ def move(
 ) -> JsonObject:
     """Returns the plan or, with `execute`, what was done. After a crash, call it again."""
     layout = goal.authority.layout
-    tenant = selector.tenant(provider, tenant_id)
+    new = Place(provider, tenant_id=providers.goal_tenant(provider, tenant_id))
     goal.registry().require(goal.goal_id)
+    tenant = {"tenant_id": new.tenant_id} if new.tenant_id else {}
     again = command("goal move", goal_id=goal.goal_id, to=provider, **tenant) + " --execute"
     if not execute:
         if pending := switch.pending(layout):
             return replacement.report(layout, pending) | {"status": "unfinished"}
-        return _plan(goal, provider, tenant_id)[0]
+        return _plan(goal, new, tenant_id)[0]
     with replacement.replacement_lock(layout):
         finished = replacement.resolve_pending(goal.authority)
         if finished and finished.command == again:
             return replacement.report(layout, finished) | {"status": "resumed"}
-        plan, old, new = _plan(goal, provider, tenant_id)
+        plan, old = _plan(goal, new, tenant_id)
         if plan["status"] == "unchanged":
             return plan
         with closing(Replacement(goal.authority, again, old, new)) as incoming:
@@ -45,50 +46,43 @@ def move(
         return plan | replacement.report(layout, incoming.switch) | done
 
 
-def _plan(goal: Client, provider: str, tenant_id: str | None) -> tuple[JsonObject, Place, Place]:
+def _plan(goal: Client, new: Place, given_tenant: str | None) -> tuple[JsonObject, Place]:
     authority, layout = goal.authority, goal.authority.layout
     if not authority.is_promoted():
         raise authority.not_promoted()
     described = goal.describe()  # Refuses a store that is damaged, retired or rolled back.
     old = selector.place(layout)
-    new = Place(provider, None, selector.tenant(provider, tenant_id or None).get("tenant_id"))
-    stays = old.provider == provider and tenant_id in (None, old.tenant_id)
-    if (
-        new.is_shared
-        and not stays
-        and providers.shared_maintenance(provider).is_taken(layout.address(*new))
-    ):
+    stays = old.provider == new.provider and given_tenant in (None, old.tenant_id)
+    if not stays and providers.maintenance(new.provider).is_taken(layout.address(*new)):
         raise switch.name_taken(layout, new.tenant_id)
     head = authority.store().head()
     plan = {
         "status": "unchanged" if stays else "planned",
         "goal_id": goal.goal_id,
         "from_provider": old.provider,
-        "provider": provider,
+        "provider": new.provider,
         "tenant_id": (old if stays else new).tenant_id,
         "cursor": str(head.cursor) if head else None,
         "active_lease_count": described["active_lease_count"],
         "replicated_by": None if stays else replacement.replicator(layout, old),
     }
-    return plan, old, new
+    return plan, old
 
 
 def _copy_and_switch(goal: Client, incoming: Replacement, progress: Progress | None) -> list[str]:
-    authority, old = goal.authority, incoming.switch.old
-    shared, address = old.is_shared, authority.layout.address(*old)
-    # A shared store is read on after it is retired, which the Goal's own handle would refuse.
-    retirable = providers.maintenance(old.provider).existing(address) if shared else None
-    source = retirable or authority.raw_store()
+    layout, old = goal.authority.layout, incoming.switch.old
+    maintenance = providers.maintenance(old.provider)
+    source = maintenance.outgoing(goal.authority.raw_store(), layout.address(*old))
     with closing(source):
         copy = HistoryCopy(source, incoming.store)
         copy.fill(progress)
         copy.catch_up_early()
-        with incoming.writers_stopped(retire=shared):
-            if not shared:
-                authority.store().head()  # A store that was rolled back meanwhile is not moved.
+        with incoming.writers_stopped():
+            if not incoming.stops_other_hosts:
+                goal.authority.store().head()  # A store rolled back meanwhile is not moved.
             copy.catch_up()
-            # On one host, the lease of an agent that is not registered keeps nobody out.
-            return goal.add_agents(*_holders(copy.head)) if shared else []
+            # The lease of another host's agent would keep nobody out unless it is registered here.
+            return goal.add_agents(*_holders(copy.head)) if incoming.stops_other_hosts else []
 
 
 def _holders(head: Head | None) -> list[str]:

@@ -44,9 +44,9 @@ def resolve_pending(authority: Authority, *, server_is_lost: bool = False) -> Sw
         try:
             (switch.finish if pending.sealed_at else switch.undo)(layout, pending)
         except Error as error:
-            if not (server_is_lost and error.code == switch.NOT_ON_SERVER):
+            if not (server_is_lost and error.code == "existing_authority_missing"):
                 raise
-            selector.select(layout, pending.new if pending.sealed_at else pending.old)
+            selector.write(layout, *(pending.new if pending.sealed_at else pending.old))
             return None
     return pending if pending.sealed_at else None
 
@@ -70,9 +70,12 @@ def replicator(layout: Layout, place: Place) -> str | None:
 class Replacement:
     """A new, empty `store`. Fill it, then complete it inside `writers_stopped`."""
 
-    def __init__(self, authority: Authority, command: str, old: Place, new: Place) -> None:
+    def __init__(
+        self, authority: Authority, command: str, old: Place, new: Place, *, old_exists: bool = True
+    ) -> None:
         self._authority, self._layout = authority, (layout := authority.layout)
         self._selector_text = selector.read_text(layout)
+        self.stops_other_hosts = old_exists and providers.get(old.provider).has_writers_elsewhere
         switch.discard_unused_copies(layout)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         name = f"{layout.short_digest}-{stamp}-{os.urandom(4).hex()}"
@@ -87,10 +90,8 @@ class Replacement:
         self.store.close()
 
     @contextmanager
-    def writers_stopped(
-        self, *, retire: bool, new_fence: JsonObject | None = None
-    ) -> Iterator[None]:
-        """Switch to the new store on a clean exit. `retire` also stops the other hosts' writers."""
+    def writers_stopped(self, new_fence: JsonObject | None = None) -> Iterator[None]:
+        """Switch to the new store on a clean exit."""
         layout = self._layout
         with self._authority.lock, self._saying_how_to_finish():
             self._authority.require_writable()
@@ -101,7 +102,7 @@ class Replacement:
                     "The copy was not used. Try again.",
                 )
             with ExitStack() as on_failure:
-                if retire:
+                if self.stops_other_hosts:  # Our lock means nothing to them.
                     switch.record(layout, self.switch)
                     on_failure.callback(switch.undo, layout, self.switch)
                     switch.retire(layout, self.switch)
@@ -138,9 +139,7 @@ class Replacement:
 def _stage(layout: Layout, name: str, new: Place) -> Store:
     directory = switch.attempt_directory(layout, name)
     files.make_directory(f"{directory}/{STAGING}")
-    for home in map(layout.store_directory, providers.goal_names(shared=False)):
+    for home in map(layout.store_directory, providers.goal_names()):
         if os.path.isdir(home) and os.stat(home).st_dev != os.stat(directory).st_dev:
             raise OSError(errno.EXDEV, f"It must be on the same file system as {directory}", home)
-    if new.is_shared:
-        files.replace(f"{directory}/{STAGING}/{switch.ON_SERVER}", b"")
     return providers.maintenance(new.provider).stage(layout.address(*new), directory)

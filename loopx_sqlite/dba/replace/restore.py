@@ -175,14 +175,15 @@ class _Restore:
     def _replace(self, again: str, progress: Progress | None) -> JsonObject:
         self._take()  # Refuse the wrong source before copying it.
         new = self._place._replace(identity=None)
-        with closing(Replacement(self._goal.authority, again, self._place, new)) as incoming:
+        old_exists = self._current is not None
+        incoming = Replacement(self._goal.authority, again, self._place, new, old_exists=old_exists)
+        with closing(incoming):
             store, copy = incoming.store, None
             if self._source and self._is_whole_copy:
                 copy = HistoryCopy(self._source.store, store)
                 copy.fill(progress)
                 copy.catch_up_early()
-            retire = self._place.is_shared and self._current is not None
-            with incoming.writers_stopped(retire=retire, new_fence=self._new_fence):
+            with incoming.writers_stopped(self._new_fence):
                 if copy:
                     copy.catch_up()
                     taken = self._take(copy.head and (copy.head.cursor, copy.head.projection))

@@ -22,10 +22,6 @@ from loopx_sqlite.goals import fence, selector, witness
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.selector import Place
 
-NOT_ON_SERVER = "existing_authority_missing"
-ON_SERVER = "on-server"
-"""The name of a note that an attempt's copy is on a server."""
-
 
 class Switch(NamedTuple):
     command: str
@@ -68,22 +64,20 @@ def record(layout: Layout, switch: Switch) -> None:
 
 
 def retire(layout: Layout, switch: Switch) -> None:
-    """Stop every host from writing to the old store, which is a shared one."""
+    """Stop other hosts from writing to the old store."""
     old, attempt = switch.old, attempt_directory(layout, switch.name)
-    server = providers.shared_maintenance(old.provider)
-    server.retire(layout.address(*old), attempt, switch.new.provider)
+    providers.maintenance(old.provider).retire(layout.address(*old), attempt, switch.new.provider)
 
 
 def undo(layout: Layout, switch: Switch) -> None:
     """Give the Goal back to the old store, which has not been touched."""
     old, attempt = switch.old, attempt_directory(layout, switch.name)
-    if old.is_shared:
-        providers.shared_maintenance(old.provider).reinstate(layout.address(*old), attempt)
+    providers.maintenance(old.provider).reinstate(layout.address(*old), attempt)
     kept = _kept_selector(layout, switch)
     if os.path.exists(kept):
         os.replace(kept, layout.selector)
     elif old.identity:
-        selector.select(layout, old)
+        selector.write(layout, *old)
     else:
         files.discard(layout.selector)
     files.sync_directory(os.path.dirname(layout.selector))
@@ -102,26 +96,23 @@ def finish(layout: Layout, switch: Switch) -> None:
         undo(layout, switch)  # Nobody has seen the new store, so there is still a way back.
         raise name_taken(layout, new.tenant_id)
     # Not only the old one: a migration by LoopX leaves its source in place.
-    for provider in providers.goal_names(shared=False):
-        if provider != new.provider and (path := layout.store_path(provider)):
-            providers.local_maintenance(provider).set_aside(path, directory)
+    for provider in providers.goal_names():
+        if provider != new.provider:
+            providers.maintenance(provider).clear(layout.address(provider), directory)
     # A File store keeps its identity, and so the name of its witness.
     for path in witness.all_of(layout):
         os.replace(path, f"{directory}/{os.path.basename(path)}")
         files.sync_directory(os.path.dirname(path))
     witness.write(layout.witness(new.identity), *switch.sealed_at)
-    selector.select(layout, new)
+    selector.write(layout, *new)
 
 
 def discard_unused_copies(layout: Layout) -> None:
     """Remove what attempts that never switched had copied. Not while a switch is pending."""
     for directory in glob.glob(_attempts(layout)):
-        if os.path.exists(f"{directory}/{STAGING}/{ON_SERVER}"):
-            for name in providers.goal_names(shared=True):
-                with suppress(Error):
-                    providers.shared_maintenance(name).discard_staged(
-                        layout.address(name), directory
-                    )
+        for provider in providers.goal_names():
+            with suppress(Error):
+                providers.maintenance(provider).discard_staged(layout.address(provider), directory)
         shutil.rmtree(f"{directory}/{STAGING}", ignore_errors=True)
         with suppress(OSError):
             os.rmdir(directory)

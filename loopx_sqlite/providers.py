@@ -1,7 +1,7 @@
 """The one table from a provider's name to its `Provider`. Each is loaded when first asked for.
 
-Beside the module that a row names lie `maintenance`, if the provider holds Goals, and `damage`, if
-its stores are files.
+Beside the module that a row names lie `maintenance`, if the provider holds Goals; `damage`, if
+its stores are files; and `dialect`, if it runs SQL.
 """
 
 import os
@@ -16,6 +16,7 @@ from loopx_sqlite.leases.names import invalid
 
 if TYPE_CHECKING:
     from loopx_sqlite.contract.damage import Damaging
+    from loopx_sqlite.contract.dialect import Dialect
     from loopx_sqlite.contract.maintenance import LocalMaintenance, Maintenance
 
 _MODULES = {
@@ -104,6 +105,10 @@ def file_maintenance(name: str) -> "LocalMaintenance[Any]":
 def damaging(name: str) -> "Damaging":
     found: Damaging = _beside(name, "damage")
     return found
+
+
+def dialects() -> "list[Dialect]":
+    return [_beside(name, "dialect").DIALECT for name in NAMES if get(name).has_sql]
 
 
 def _local() -> dict[str, LocalProvider]:

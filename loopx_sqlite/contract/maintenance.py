@@ -17,11 +17,13 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import (
     Error,
+    Fault,
     InvalidInput,
     StoreDamaged,
     StoreUnavailable,
     StoreUnsupported,
 )
+from loopx_sqlite.contract.evidence import FaultQuery, Mismatch
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.provider import Address, LocalProvider
 from loopx_sqlite.contract.store import Entry, Head, Progress, Store
@@ -58,6 +60,16 @@ class Maintenance(ABC, Generic[_S]):
         counter = CommitCounter(progress)
         faults = list(store.audit(counter)) or expected.unmet(store, counter.newest)
         return expected.verdict([(fault, "restore") for fault in faults], counter.newest)
+
+    def mismatches(self, store: _S, faults: list[Fault]) -> dict[Fault, list[Mismatch]]:
+        """The stored and recomputed digests behind those of the faults that can be shown so."""
+        return {}
+
+    def queries_that_show(
+        self, store: _S, faults: list[Fault], expected: Expectation
+    ) -> dict[Fault, FaultQuery]:
+        """For each fault that one of the provider's SQL files returns, that file."""
+        return {}
 
     def salvage(self, store: _S, goal_id: str) -> StateAt | None:
         """The newest state that can be proved, even if the history cannot."""

@@ -37,6 +37,8 @@ class Provider(ABC):
     goal_refusal = ""
     """If no Goal may select it, the sentences that say why. It then serves `store` alone."""
     note_on_moving_here = note_on_moving_away = ""
+    has_sql = False
+    """Whether it runs SQL files, which `db sql` then lists."""
     exists_when_empty = True
     """Whether a store that has no commit yet can be told from a lost one."""
     reads_to_begin_writing = False

@@ -15,6 +15,7 @@ class PostgresProvider(ServerProvider):
     settings = "LOOPX_POSTGRES_DSN"
     note_on_moving_here = "LoopX itself cannot use a Goal while it is on PostgreSQL."
     note_on_moving_away = "After this move, other hosts can no longer use the Goal's old store."
+    has_sql = True
     reads_to_begin_writing = True
 
     def open(

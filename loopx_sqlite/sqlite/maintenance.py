@@ -8,7 +8,8 @@ from typing import Any
 import apsw
 
 from loopx_sqlite.contract.canonical import JsonObject, decode
-from loopx_sqlite.contract.errors import Error, StoreUnavailable
+from loopx_sqlite.contract.errors import Error, Fault, StoreUnavailable
+from loopx_sqlite.contract.evidence import FaultQuery, Mismatch
 from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.provider import Address
@@ -16,6 +17,7 @@ from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.contract.store import Entry, Progress
 from loopx_sqlite.contract.verdict import Expectation, Verdict
 from loopx_sqlite.sqlite import backup, on_disk, proofs, salvage
+from loopx_sqlite.sqlite.audit import evidence
 from loopx_sqlite.sqlite.audit.examination import integrity_complaints
 from loopx_sqlite.sqlite.audit.verdict import verify_file
 from loopx_sqlite.sqlite.connection import Database, Transaction, connect
@@ -35,6 +37,14 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
         self, store: SqliteStore, expected: Expectation, progress: Progress | None
     ) -> Verdict:
         return verify_file(store.path, expected, progress)
+
+    def mismatches(self, store: SqliteStore, faults: list[Fault]) -> dict[Fault, list[Mismatch]]:
+        return evidence.mismatches(store.path, faults)
+
+    def queries_that_show(
+        self, store: SqliteStore, faults: list[Fault], expected: Expectation
+    ) -> dict[Fault, FaultQuery]:
+        return evidence.queries_that_show(store.path, faults, expected)
 
     def salvage_without_head(self, store: SqliteStore, goal_id: str) -> StateAt | None:
         return salvage.newest_state(store.path)

@@ -8,6 +8,7 @@ from loopx_sqlite.sqlite.paths import store_path
 class SqliteProvider(LocalProvider):
     name, title = "sqlite", "SQLite"
     suffix, signature = ".sqlite", b"SQLite format 3"
+    has_sql = True
 
     def open_file(
         self,

@@ -37,10 +37,6 @@ class Journal(BaseJournal):
             "Nothing was written. Put this Goal's own document back."
         )
 
-    def reread(self, text: bytes, goal_id: str | None) -> "Journal":
-        """Prove the document as it is now: only what is new, if it has just grown."""
-        return self.grown_to(text) or self.read(self.chain.store, text, goal_id)
-
     def _parse(self, text: bytes) -> JsonObject:
         return _parse_document(self.chain.store, text)
 

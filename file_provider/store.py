@@ -2,33 +2,26 @@
 
 import os
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from hashlib import sha256
 
 from file_provider.journal import Journal
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import (
-    Fault,
     OutcomeUnknown,
-    StoreDamaged,
     StoreUnavailable,
     StoreUnsupported,
 )
+from loopx_sqlite.contract.journal_store import JournalStore
 from loopx_sqlite.contract.lock import FileLock, require_still_held
 from loopx_sqlite.contract.store import (
     Applied,
     Commit,
     Conflict,
-    Entry,
-    Head,
-    Page,
-    check_scan,
     invalid_commit,
     is_store_identity,
     new_identity,
-    scan_out_of_range,
 )
 
 LOCK_WAIT_SECONDS = 5.0
@@ -42,7 +35,7 @@ def store_path(directory: str, goal_id: str) -> str:
     return os.path.join(directory, f"{_DOCUMENT_PREFIX}{name}.json")
 
 
-class FileStore:
+class FileStore(JournalStore[Journal]):
     """The `Store` protocol on a File document.
 
     The store exists once its directory has a `store-identity`, and has a document from its first
@@ -66,39 +59,25 @@ class FileStore:
         self._directory = os.path.dirname(self.path)
         self._identity_path = os.path.join(self._directory, "store-identity")
         self._lock = FileLock(self.path, LOCK_WAIT_SECONDS, "provider_lock_timeout")
-        self._proved: Journal | None = None
         self._synced_revision = ""
 
     @property
     def goal_id(self) -> str | None:
         """The Goal that was asked for, or else the one that the document names."""
-        if self._goal_id is None and (journal := self._read()):
-            return journal.chain.goal_id
-        return self._goal_id
-
-    def now(self) -> float:
-        return time.time()
+        return self._read().chain.goal_id if self._goal_id is None else self._goal_id
 
     def writing(self) -> AbstractContextManager[None]:
         # Taking the lock makes the directory, which a refusal must not leave behind.
         return self._locked() if self._goal_id and os.path.exists(self.path) else nullcontext()
 
-    def identity(self) -> str | None:
-        journal = self._read()
-        return journal.chain.identity if journal else None
-
     def create(self) -> str:
         self._writable_goal()
         return self.identity() or self._create_identity()
 
-    def head(self) -> Head | None:
-        journal = self._read()
-        return journal.head() if journal else None
-
     def commit(self, request: Commit) -> Applied | Conflict:
         self._writable_goal()
         # Taking the lock makes the directory, which a refusal must not leave behind.
-        absent = not os.path.exists(self._identity_path) and self._read() is None
+        absent = not os.path.exists(self._identity_path) and self.identity() is None
         # Other Goals keep the shared identity alive, so a lost document looks like an empty store.
         if self._existing_only and not os.path.exists(self.path):
             raise _missing(self.path)
@@ -111,7 +90,7 @@ class FileStore:
             if cursor := journal.cursors.get(request.operation_id):
                 if not journal.chain.repeats(cursor, request):
                     return Conflict("operation_id_exists", journal.cursor, current)
-                self._sync_rename(journal)
+                self._make_durable(journal)
             elif request.expected_revision != current:
                 return Conflict("provider_revision_mismatch", journal.cursor or None, current)
             else:
@@ -120,30 +99,6 @@ class FileStore:
                 cursor = journal.cursor
         revision = journal.revision(cursor)
         return Applied(cursor, revision, revision)
-
-    def receipt(self, operation_id: str) -> Entry | None:
-        journal = self._read()
-        if journal is None or operation_id not in journal.cursors:
-            return None
-        self._sync_rename(journal)
-        return journal.entry(journal.cursors[operation_id])
-
-    def scan(self, after: int = 0, limit: int = 100) -> Page:
-        check_scan(after, limit)
-        if journal := self._read():
-            return journal.scan(after, limit)
-        if after:
-            raise scan_out_of_range(after, 0)
-        return Page([], False)
-
-    def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
-        check_scan(before or 0, limit)
-        journal = self._read()
-        return journal.log(before, limit, mentions) if journal else []
-
-    def fingerprint(self, cursor: int) -> str | None:
-        journal = self._read()
-        return journal.fingerprint(cursor) if journal else None
 
     def fill(self, history: Iterable[Commit]) -> None:
         self.create()
@@ -154,30 +109,11 @@ class FileStore:
             if (journal := journal.appended(history)).cursor:
                 self._replace(journal)
 
-    def audit(self, progress: Callable[[int, int], None] | None = None) -> Iterator[Fault]:
-        self._proved = None
-        try:
-            journal = self._read()
-        except StoreDamaged as damage:
-            yield from damage.faults
-        else:
-            if journal and progress:
-                progress(journal.cursor, journal.cursor)
-
-    def close(self) -> None:
-        self._proved = None
-
-    def __enter__(self) -> "FileStore":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _locked(self) -> AbstractContextManager[None]:
         return nullcontext() if self._lock.is_held_by_this_thread() else self._lock
 
-    def _read(self) -> Journal | None:
-        """The store as it is now, proved; None if there is none."""
+    def _read(self) -> Journal:
+        """If there is no store at all, the journal is empty and has no identity."""
         try:
             # In this order, because a writer makes the identity before the document.
             text = files.read(self.path)
@@ -192,15 +128,11 @@ class FileStore:
         if identity is not None:
             self._check_identity(identity, self._identity_path)
         if text is None:
-            if identity is not None and self._goal_id is not None:
-                return Journal.empty(self.path, self._goal_id, identity)
-            if self._existing_only:
+            if identity is None and self._existing_only:
                 raise _missing(self.path)
-            return None
-        if known := self._proved:
-            journal = known.reread(text, self._goal_id)
-        else:
-            journal = Journal.read(self.path, text, self._goal_id)
+            return Journal.empty(self.path, self._goal_id or "", identity or "")
+        grown = self._proved.grown_to(text) if self._proved else None
+        journal = grown or Journal.read(self.path, text, self._goal_id)
         self._check_identity(journal.chain.identity, self.path)
         if self._goal_id is not None and identity != journal.chain.identity:
             raise StoreUnsupported(
@@ -227,9 +159,10 @@ class FileStore:
             )
 
     def _read_or_create(self) -> Journal:
-        return self._read() or Journal.empty(
-            self.path, self._writable_goal(), self._create_identity()
-        )
+        journal = self._read()
+        if journal.chain.identity:
+            return journal
+        return Journal.empty(self.path, self._writable_goal(), self._create_identity())
 
     def _create_identity(self) -> str:
         with FileLock(self._identity_path, LOCK_WAIT_SECONDS, "store_identity_lock_timeout"):
@@ -267,7 +200,7 @@ class FileStore:
                 raise self._outcome_unknown(error) from error
             raise
         self._proved = journal
-        self._sync_rename(journal)
+        self._make_durable(journal)
 
     def _sweep(self) -> None:
         """Only the holder of the lock stages a document, so any other is left from a crash."""
@@ -276,7 +209,7 @@ class FileStore:
             if sibling.startswith(name) and _STAGED.fullmatch(sibling, len(name)):
                 files.discard(os.path.join(self._directory, sibling))
 
-    def _sync_rename(self, journal: Journal) -> None:
+    def _make_durable(self, journal: Journal) -> None:
         """Being readable does not make a document durable: its writer may have died here."""
         revision = journal.revision(journal.cursor)
         if revision != self._synced_revision:

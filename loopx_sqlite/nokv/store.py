@@ -1,7 +1,6 @@
 """One Goal's history in one NoKV value, replaced whole by compare-and-swap on its generation."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 from loopx_sqlite.contract.errors import (
@@ -13,15 +12,11 @@ from loopx_sqlite.contract.errors import (
     StoreUnavailable,
     StoreUnsupported,
 )
+from loopx_sqlite.contract.journal_store import JournalStore
 from loopx_sqlite.contract.store import (
     Applied,
     Commit,
     Conflict,
-    Entry,
-    Head,
-    Page,
-    Progress,
-    check_scan,
 )
 from loopx_sqlite.nokv import sdk
 from loopx_sqlite.nokv.envelope import MAX_ENVELOPE_BYTES, Envelope, envelope_path
@@ -33,10 +28,11 @@ _DAMAGE_ADVICE = (
 )
 
 
-class NoKVStore:
+class NoKVStore(JournalStore[Envelope]):
     """The `Store` protocol on a NoKV workbench, which must exist and gives the store its identity.
 
     `client` is a `nokv.Client`, or a function that makes one when it is first needed.
+    `now` is this host's clock, since NoKV offers none to share.
     """
 
     provider = "nokv"
@@ -58,24 +54,13 @@ class NoKVStore:
         self._name = f"{self.path} in the NoKV workbench {workbench}"
         self._expected_identity = identity
         self._existing_only = existing_only
-        self._proved: Envelope | None = None
-
-    def now(self) -> float:
-        """This host's clock: NoKV offers none to share."""
-        return time.time()
 
     def writing(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def identity(self) -> str:
-        return self._read().chain.identity
-
     def create(self) -> str:
         """Writes nothing, because the format has no empty envelope."""
-        return self.identity()
-
-    def head(self) -> Head | None:
-        return self._read().head()
+        return self._read().chain.identity
 
     def commit(self, request: Commit) -> Applied | Conflict:
         """A request that an earlier call committed is a conflict: ask for its `receipt`."""
@@ -107,47 +92,12 @@ class NoKVStore:
             "operation's receipt says whether it was committed.",
         )
 
-    def receipt(self, operation_id: str) -> Entry | None:
-        envelope = self._read()
-        cursor = envelope.cursors.get(operation_id)
-        return envelope.entry(cursor) if cursor else None
-
-    def scan(self, after: int = 0, limit: int = 100) -> Page:
-        check_scan(after, limit)
-        return self._read().scan(after, limit)
-
-    def log(self, before: int | None = None, limit: int = 100, mentions: str = "") -> list[Entry]:
-        check_scan(before or 0, limit)
-        return self._read().log(before, limit, mentions)
-
-    def fingerprint(self, cursor: int) -> str | None:
-        return self._read().fingerprint(cursor)
-
     def fill(self, history: Iterable[Commit]) -> None:
         raise StoreUnsupported(
             "a NoKV store cannot take a whole history at once, because its format allows only one "
             "commit for each write. Nothing was written. Commit them one by one.",
             "fill_unsupported",
         )
-
-    def audit(self, progress: Progress | None = None) -> Iterator[Fault]:
-        self._proved = None
-        try:
-            envelope = self._read()
-        except StoreDamaged as damage:
-            yield from damage.faults
-        else:
-            if progress:
-                progress(envelope.cursor, envelope.cursor)
-
-    def close(self) -> None:
-        self._proved = None
-
-    def __enter__(self) -> "NoKVStore":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _read_back(self, request: Commit, intended: Envelope) -> Applied | Conflict | None:
         """What became of the attempt to write `intended`, or None if that cannot be told yet."""
@@ -166,7 +116,6 @@ class NoKVStore:
         return _conflict("provider_revision_mismatch", found)
 
     def _read(self) -> Envelope:
-        """The envelope as it is now, proved; an empty one before the first commit."""
         incarnation = self._workbench.incarnation()
         identity = f"nokv:{self._workbench.name}:{incarnation}"
         if self._expected_identity not in (None, identity):

@@ -25,6 +25,7 @@ class AsyncBlock:
         self._keeper.start(self._notify_loop)
         try:
             await self._until(self._keeper.is_obtained)
+            await self._until(lambda: self._keeper.is_confirmed or bool(self._keeper.loss))
             self._keeper.check()  # The loop may have been too busy to hear of it in time.
         except BaseException:
             await self._close()

@@ -27,6 +27,7 @@ class Hold(Keeper):
             self.start(changed.set)
             while not self.is_obtained():
                 changed.wait(TICK_SECONDS)
+            self.check()  # The first reading may have been so slow that it is old already.
         except BaseException:
             self.close()
             raise

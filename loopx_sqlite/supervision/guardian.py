@@ -145,9 +145,10 @@ class _Guard:
                     return Deadline(*instant)
                 case (Kind.CLOSED, _):
                     return self._job.kill_time(self._deadline)
-                case (Kind.NOTHING, _) if self._is_lease_over():
-                    self._channel.send(Kind.STOPPING)
-                    return self._job.kill_time(self._deadline)
+            # A later deadline may be among the orders that are still to be read.
+            if self._has_found_loss() or (order[0] is Kind.NOTHING and self._deadline.has_passed()):
+                self._channel.send(Kind.STOPPING)
+                return self._job.kill_time(self._deadline)
             if self._environment and not self._is_paused:
                 self._child.start(self._environment)
                 self._environment = None
@@ -188,10 +189,10 @@ class _Guard:
         if not self._is_paused:
             self._processes.send_to_all(signal.SIGCONT)  # A stopped process would never see it.
 
-    def _is_lease_over(self) -> bool:
+    def _has_found_loss(self) -> bool:
         loss = self._lookout.loss if self._lookout else None
         may_wind_up = loss and loss.code == COMPLETED and not self._is_paused
-        return self._deadline.has_passed() or bool(loss and not may_wind_up)
+        return bool(loss and not may_wind_up)
 
     def _is_time_to_kill(self, kill_at: Deadline) -> bool:
         lookout = self._lookout

@@ -82,6 +82,24 @@ def test_a_holder_that_slept_reads_the_lease_before_check_returns(project, host)
     lease.close()
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_block_does_not_begin_on_a_first_reading_that_is_old_already(project, host, is_async):
+    def slow(send, count):
+        seen = send()
+        if count == 1:
+            project.goal.revoke("todo_work", epoch=1)
+            host(time=100)
+        return seen
+
+    async def main():
+        async with hold(project):
+            pytest.fail("the block ran")
+
+    intercept(project, "inspect", slow)
+    with refusal("lease_revoked"):
+        asyncio.run(main()) if is_async else hold(project).__enter__()
+
+
 def test_a_renewal_that_is_stuck_on_the_lock_is_no_outage(project, host):
     answer = threading.Event()
     requests = intercept(project, "renew", lambda send, count: answer.wait() and send())

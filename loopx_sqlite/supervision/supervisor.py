@@ -156,7 +156,8 @@ class _Run:
             if reason := self._reason_to_stop():
                 raise reason
             if self._kill_at and self._kill_at.has_passed():
-                return -signal.SIGKILL
+                self._stop()  # Its true status: it may have ended with the news still on its way.
+                return -signal.SIGKILL if command.returncode is None else command.returncode
             self._follow_pause()
             timeout_at = math.inf if command.is_paused else self._timeout_at
             if not self._kill_at and time.monotonic() >= timeout_at:

@@ -186,6 +186,13 @@ def test_a_command_that_ignores_the_signal_is_killed_after_the_grace(runs):
     assert runs.inspect().status == "released"
 
 
+def test_a_command_that_term_ends_is_not_reported_as_killed_however_short_the_grace(runs):
+    run = runs.start(STAYS, "--grace-seconds", 0)
+    runs.pid("leader")
+    run.terminate()
+    assert finish(run) == (-signal.SIGTERM, "", "")
+
+
 def test_an_ignored_hup_stays_ignored(runs):
     nohup = EXPORT_PID + "import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)"
     script = "kill -HUP $RUN $$; sleep 0.3; echo survived"

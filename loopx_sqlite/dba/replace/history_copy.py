@@ -1,6 +1,5 @@
 """Copying a history from one store to another, as a stream, and proving that the copy is equal."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
@@ -11,14 +10,11 @@ from loopx_sqlite.contract.errors import OutcomeUnknown, StoreDamaged, StoreUnav
 from loopx_sqlite.contract.maintenance import REPLACED_WHILE_READ, not_verified
 from loopx_sqlite.contract.store import Applied, Commit, Head, Progress, Store
 
-_Stream = Iterator[Commit]
-
 NOT_WRITTEN = "copy_not_written"
-
 _CATCH_UP_ROUNDS = 3
 
 
-def commits(store: Store, after: int, head: Head) -> _Stream:
+def commits(store: Store, after: int, head: Head) -> Iterator[Commit]:
     """The proved commits past the cursor `after`, up to `head`. Their bases are left out."""
     found = providers.maintenance(store.provider).transactions(store, after, head)
     return (entry.as_commit(projection) for entry, projection in found)
@@ -59,11 +55,10 @@ class HistoryCopy:
         self.head = head
         return head.cursor - after
 
-    def _require_same_head(self, head: Head) -> Head:
+    def _require_same_head(self, head: Head) -> None:
         copied = self._copy.head()
         if copied is None or (copied.cursor, copied.projection) != (head.cursor, head.projection):
             raise not_verified("its head differs from the original's")
-        return copied
 
 
 def fill(copy: Store, history: Iterable[Commit], count: int, progress: Progress | None) -> None:
@@ -72,29 +67,32 @@ def fill(copy: Store, history: Iterable[Commit], count: int, progress: Progress 
     `StoreDamaged` is always about where `history` comes from.
     """
     sent, received = sha256(), sha256()
-    source_damage: list[StoreDamaged] = []
+    is_source_damaged = False
 
-    def counted(stream: Iterable[Commit], done: int, add: Callable[[bytes], None]) -> _Stream:
-        for number, commit in enumerate(stream, done + 1):
-            add(_summary(commit))
-            if progress and number % WINDOW == 0:
-                progress(number // 2, count)  # Each is written, and then read back.
-            yield commit
+    def tally(number: int, commit: Commit, add_to_digest: Callable[[bytes], None]) -> None:
+        parts = commit.operation_id.encode(), commit.events, commit.receipts
+        add_to_digest(b"\0".join([*parts, commit.projection.digest.encode(), b""]))
+        if progress and number % WINDOW == 0:
+            progress(number // 2, count)  # Each is written, and then read back.
 
-    def watched() -> _Stream:
+    def sending() -> Iterator[Commit]:
+        nonlocal is_source_damaged
         try:
-            yield from counted(history, 0, sent.update)
-        except StoreDamaged as damage:
-            source_damage.append(damage)
+            for number, commit in enumerate(history, 1):
+                tally(number, commit, sent.update)
+                yield commit
+        except StoreDamaged:
+            is_source_damaged = True
             raise
 
     try:
         with _writing_a_copy():
-            copy.fill(watched())
+            copy.fill(sending())
         if copied := copy.head():
-            deque(counted(commits(copy, 0, copied), count, received.update), maxlen=0)
+            for number, commit in enumerate(commits(copy, 0, copied), count + 1):
+                tally(number, commit, received.update)
     except StoreDamaged as damage:
-        if source_damage:
+        if is_source_damaged:
             raise
         raise not_verified(str(damage.faults[0])) from damage
     if sent.digest() != received.digest():
@@ -124,8 +122,3 @@ def _writing_a_copy() -> Iterator[None]:
             "Mend that, then try again.",
             cause=cause,
         ) from error
-
-
-def _summary(commit: Commit) -> bytes:
-    parts = commit.operation_id.encode(), commit.events, commit.receipts
-    return b"\0".join([*parts, commit.projection.digest.encode(), b""])

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from loopx_sqlite import providers
 from loopx_sqlite.contract.errors import GoalUnavailable, InvalidInput
-from loopx_sqlite.contract.store import Store
+from loopx_sqlite.dba.replace.provable_history import ProvableHistory
 from loopx_sqlite.goals import creation, selector, witness
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Registry
@@ -28,9 +28,10 @@ def locate(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:
     return place
 
 
-def open_store(layout: Layout, place: Place) -> Store | None:
+def history_at(layout: Layout, place: Place) -> ProvableHistory | None:
     """Whatever is in the store's place. A file need not have the identity that was selected."""
-    return providers.maintenance(place.provider).existing(layout.address(*place))
+    store = providers.maintenance(place.provider).existing(layout.address(*place))
+    return ProvableHistory(store, layout.goal_id) if store else None
 
 
 def _selected(layout: Layout) -> Place | None:
@@ -47,13 +48,14 @@ def _local(layout: Layout) -> Place | None:
 
 
 def _length(layout: Layout, place: Place) -> int:
-    if (store := open_store(layout, place)) is None:
+    if (history := history_at(layout, place)) is None:
         return 0
-    with closing(store):
-        return (providers.maintenance(place.provider).salvage(store, layout.goal_id) or (0,))[0]
+    with closing(history):
+        return history.newest_cursor()
 
 
 def _witnessed(layout: Layout) -> Place | None:
+    """The store that was last written to from here. A witness is named after its identity."""
     if not (found := witness.all_of(layout)):
         return None
     *_, provider, digits = max(found, key=os.path.getmtime).split("-")

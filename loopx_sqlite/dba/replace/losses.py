@@ -10,14 +10,11 @@ from loopx_sqlite.contract.maintenance import StateAt
 from loopx_sqlite.contract.store import Store
 from loopx_sqlite.contract.verdict import Expectation
 from loopx_sqlite.dba.replace import switch
-from loopx_sqlite.dba.replace.provable_history import ProvableHistory, prunes_of
+from loopx_sqlite.dba.replace.provable_history import ProvableHistory, prunes_of, retention_of
 from loopx_sqlite.dba.replace.restore_source import Taken
 from loopx_sqlite.goals import witness
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.selector import Place
-from loopx_sqlite.leases import members
-from loopx_sqlite.leases.read_model import BadState
-from loopx_sqlite.leases.retention import Retention
 from loopx_sqlite.leases.state import State
 
 UNKNOWN = "unknown"
@@ -27,11 +24,11 @@ class Replaced:
     """The store that a restore replaces, and how far the Goal's history is known to have got."""
 
     def __init__(self, layout: Layout, place: Place, history: ProvableHistory | None) -> None:
-        self.witnessed = seen = witnessed(layout, place)  # First, so that it is not ahead.
+        self.witnessed = seen = witnessed(layout, place)  # Read first, so that it is not ahead.
         self.history = history
         is_reused = place.identity and switch.has_replaced(layout, place.identity)
         self.identity = None if is_reused else place.identity
-        """That which only this store and its copies have, if there is one."""
+        """None if an earlier store had it too, since it then tells nothing about a backup."""
         self.newest: StateAt | None = history.newest() if history else None
         self.state = history.valid(self.newest[1]) if history and self.newest else None
         self.readable = self.newest[0] if self.newest else 0
@@ -49,13 +46,13 @@ class Replaced:
         """Whether no commit was acknowledged that `acknowledged` does not count."""
 
 
-def count(taken: Taken, replaced: Replaced) -> JsonObject:
-    fork = _last_shared_cursor(taken, replaced)
-    shared = taken.cursor if fork is None else fork
+def count(source: ProvableHistory | None, taken: Taken, replaced: Replaced) -> JsonObject:
+    fork = _last_common_cursor(source, taken, replaced)
+    common = taken.cursor if fork is None else fork
     is_known = replaced.end_is_known and fork is not None
     left_behind = sum(map(len, taken.gaps))
-    commits = left_behind + max(replaced.acknowledged - shared, 0)
-    todos, is_every_todo = _todos_lost(taken, replaced, shared)
+    commits = left_behind + max(replaced.acknowledged - common, 0)
+    todos, is_every_todo = _todos_lost(source, taken, replaced, common)
     is_every_todo = is_every_todo and is_known
     return {
         "commits_kept": taken.cursor - left_behind,
@@ -64,7 +61,7 @@ def count(taken: Taken, replaced: Replaced) -> JsonObject:
         "cursors_left_behind": [_span(gap) for gap in taken.gaps],
         "todos_lost": todos if is_every_todo else UNKNOWN,
         "todos_lost_at_least": None if is_every_todo else todos,
-        "pruned_todos_lost": _pruned_todos_lost(taken),
+        "pruned_todos_lost": _pruned_todos_lost(source, taken) if source else 0,
     }
 
 
@@ -73,9 +70,14 @@ def witnessed(layout: Layout, place: Place) -> tuple[int, str] | None:
     return max(filter(None, map(witness.read, paths)), default=None)
 
 
-def _last_shared_cursor(taken: Taken, replaced: Replaced) -> int | None:
-    """Where the source's history and the Goal's part, if that can be told. Restores fork them."""
-    source, current = taken.source, replaced.history
+def _last_common_cursor(
+    source: ProvableHistory | None, taken: Taken, replaced: Replaced
+) -> int | None:
+    """The last commit that the source and the Goal agree on, or None if that cannot be told.
+
+    They may have parted before the source's end, because an earlier restore went back in time.
+    """
+    current = replaced.history
     if source is None or source is current:
         return taken.cursor
 
@@ -101,41 +103,43 @@ def _is_copy_of(source: Store, replaced: Replaced, last: int) -> bool:
     return False
 
 
-def _todos_lost(taken: Taken, replaced: Replaced, shared: int) -> tuple[list[str], bool]:
+def _todos_lost(
+    source: ProvableHistory | None, taken: Taken, replaced: Replaced, common: int
+) -> tuple[list[str], bool]:
     """The Todos that the Goal had and will lack, pruned or not; and whether that is all of them."""
-    is_known = replaced.acknowledged <= max(replaced.readable, shared)
     if replaced.state is None or replaced.history is None:
-        return [], replaced.acknowledged <= shared
+        return [], replaced.acknowledged <= common
+    is_known = replaced.acknowledged <= max(replaced.readable, common)
     had, kept = set(replaced.state.todos), set(taken.state.todos)
     if _prune_count(replaced.state):
-        prunes = replaced.history.prunes(shared + 1, replaced.readable)
+        prunes = replaced.history.prunes(common + 1, replaced.readable)
         had.update(*prunes.values())
         later = range(_prune_count(taken.state) + 1, _prune_count(replaced.state) + 1)
         is_known = is_known and prunes.keys() >= set(later)
-    if taken.source and _prune_count(taken.state):
-        kept.update(*taken.source.prunes(min(shared, replaced.readable) + 1, taken.cursor).values())
+    if source and _prune_count(taken.state):
+        kept.update(*source.prunes(min(common, replaced.readable) + 1, taken.cursor).values())
     return sorted(had - kept), is_known
 
 
-def _pruned_todos_lost(taken: Taken) -> int | str:
-    """Of the Todos that had left the state that is taken, those whose prune is left behind."""
+def _pruned_todos_lost(source: ProvableHistory, taken: Taken) -> int | str:
+    """How many Todos are recorded only in a prune whose commit is left behind."""
     total = _prune_count(taken.state)
-    if not (total and taken.gaps and taken.source):
+    if not (total and taken.gaps):
         return 0
     commits = prunes = todos = 0
-    for entry, _ in taken.source.commits(1, taken.cursor):
+    for entry, _ in source.commits(1, taken.cursor):
         commits += 1
         for pruned in prunes_of(entry).values():
             prunes += 1
-            todos += len(pruned) * any(entry.cursor in gap for gap in taken.gaps)
+            if any(entry.cursor in gap for gap in taken.gaps):
+                todos += len(pruned)
     # In a sound source, a prune can be missing only because an earlier restore gave it up.
     return todos if prunes == total or commits == taken.cursor else UNKNOWN
 
 
 def _prune_count(state: State) -> int:
-    with suppress(BadState):
-        return Retention.of(state.projection.member(members.RETENTION)).prunes
-    return 0
+    retention = retention_of(state.projection)
+    return retention.prunes if retention else 0
 
 
 def _span(gap: range) -> str:

@@ -30,20 +30,17 @@ def move(
     tenant = {"tenant_id": new.tenant_id} if new.tenant_id else {}
     again = command("goal move", goal_id=goal.goal_id, to=provider, **tenant) + " --execute"
     if not execute:
-        if pending := switch.pending(layout):
-            return replacement.report(layout, pending) | {"status": "unfinished"}
-        return _plan(goal, new, tenant_id)[0]
-    with replacement.replacement_lock(layout):
-        finished = replacement.resolve_pending(goal.authority)
-        if finished and finished.command == again:
-            return replacement.report(layout, finished) | {"status": "resumed"}
+        return replacement.unfinished(layout) or _plan(goal, new, tenant_id)[0]
+    with replacement.lock(layout):
+        if resumed := replacement.resume(goal.authority, again):
+            return resumed
         plan, old = _plan(goal, new, tenant_id)
         if plan["status"] == "unchanged":
             return plan
         with closing(Replacement(goal.authority, again, old, new)) as incoming:
             registered = _copy_and_switch(goal, incoming, progress)
-        done = {"status": "moved", "agents_registered": registered}
-        return plan | replacement.report(layout, incoming.switch) | done
+        done = replacement.report(layout, incoming.switch, "moved")
+        return plan | done | {"agents_registered": registered}
 
 
 def _plan(goal: Client, new: Place, given_tenant: str | None) -> tuple[JsonObject, Place]:

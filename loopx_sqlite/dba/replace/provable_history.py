@@ -1,6 +1,6 @@
 """What a store still proves, sound or not."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 
 from loopx_sqlite import providers
@@ -9,7 +9,7 @@ from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.maintenance import LAST_CURSOR, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Entry, Store
-from loopx_sqlite.leases import retention
+from loopx_sqlite.leases import members, retention
 from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.leases.state import State
 
@@ -22,13 +22,16 @@ class ProvableHistory:
     def newest(self) -> StateAt | None:
         return self.maintenance.salvage(self.store, self._goal_id)
 
-    def commits(self, first: int = 1, last: int = LAST_CURSOR) -> Iterator[Proved]:
+    def newest_cursor(self) -> int:
+        newest = self.newest()
+        return newest[0] if newest else 0
+
+    def commits(self, first: int, last: int) -> Generator[Proved, None, None]:
         return self.maintenance.provable_commits(self.store, self._goal_id, first, last)
 
     def commit_at(self, cursor: int) -> Proved | None:
-        """None too if the commit was given up earlier."""
-        found = self.maintenance.provable_commits(self.store, self._goal_id, cursor, cursor)
-        with closing(found):
+        """None if it does not prove, or if it only stands in for a commit that was lost earlier."""
+        with closing(self.commits(cursor, cursor)) as found:
             return next((each for each in found if not lost.is_placeholder(each[0])), None)
 
     def valid(self, projection: Projection) -> State | None:
@@ -56,6 +59,18 @@ class ProvableHistory:
         for entry, _ in self.commits(first, last):
             found |= prunes_of(entry)
         return found
+
+    def can_be_repaired(self) -> bool:
+        return bool(self.maintenance.database(self.store))
+
+    def close(self) -> None:
+        self.store.close()
+
+
+def retention_of(projection: Projection) -> retention.Retention | None:
+    with suppress(BadState):
+        return retention.Retention.of(projection.member(members.RETENTION))
+    return None
 
 
 def prunes_of(entry: Entry) -> dict[int, list[str]]:

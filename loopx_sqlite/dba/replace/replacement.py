@@ -24,7 +24,7 @@ _WAIT_SECONDS = 5
 
 
 @contextmanager
-def replacement_lock(layout: Layout) -> Iterator[None]:
+def lock(layout: Layout) -> Iterator[None]:
     """Keeps other moves and restores out. Writers go on."""
     with FileLock(switch.attempt_directory(layout, layout.short_digest), _WAIT_SECONDS):
         try:
@@ -35,8 +35,16 @@ def replacement_lock(layout: Layout) -> Iterator[None]:
                     switch.discard_unused_copies(layout)
 
 
-def resolve_pending(authority: Authority, *, server_is_lost: bool = False) -> Switch | None:
-    """Finish or undo a switch that was cut short. Returns it if it was finished."""
+def unfinished(layout: Layout) -> JsonObject | None:
+    """What a plan says instead, while a switch that was cut short is waiting."""
+    pending = switch.pending(layout)
+    return report(layout, pending, "unfinished") if pending else None
+
+
+def resume(
+    authority: Authority, command: str, *, server_is_lost: bool = False
+) -> JsonObject | None:
+    """Finish or undo a switch that was cut short. Returns a report if `command` is now done."""
     layout = authority.layout
     if (pending := switch.pending(layout)) is None:
         return None
@@ -48,10 +56,11 @@ def resolve_pending(authority: Authority, *, server_is_lost: bool = False) -> Sw
                 raise
             selector.write(layout, *(pending.new if pending.sealed_at else pending.old))
             return None
-    return pending if pending.sealed_at else None
+    is_same = sorted(pending.command.split()) == sorted(command.split())
+    return report(layout, pending, "resumed") if pending.sealed_at and is_same else None
 
 
-def report(layout: Layout, done: Switch) -> JsonObject:
+def report(layout: Layout, done: Switch, status: str) -> JsonObject:
     """What is known of a switch from its record alone."""
     return {
         "goal_id": layout.goal_id,
@@ -60,6 +69,7 @@ def report(layout: Layout, done: Switch) -> JsonObject:
         "store_identity": done.new.identity,
         "cursor": str(done.sealed_at[0]) if done.sealed_at else None,
         "kept": switch.attempt_directory(layout, done.name),
+        "status": status,
     }
 
 

@@ -11,6 +11,7 @@ from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import MAX_COMMIT_BYTES, Commit
+from loopx_sqlite.dba.stats import records
 from loopx_sqlite.leases import names, room, times
 from loopx_sqlite.leases.failures import TAKEN_BY_NEXT
 from loopx_sqlite.leases.lease import new_record, parse_counter, released
@@ -33,9 +34,10 @@ def active_todos(*states: State) -> list[str]:
 def next_state(state: State, others: Sequence[Projection], now: float, key: str) -> Projection:
     """`others` are the states being given up, whose epochs count if the clock is behind."""
     floor = 1 + max(int(now * 1000), *map(_highest, (state.projection, *others)))
-    leased = set(state.leases).union(*(_leased_todos(other) for other in others))
-    records = {todo_id: _released(state, todo_id, floor, now, key) for todo_id in state.todos}
-    leases = sorted(_that_fit(state, records, leased), key=itemgetter("todo_id"))
+    given_up = (lease for other in others for lease in records(other.member("leases")))
+    leased = {*state.leases, *(str(lease.get("todo_id")) for lease in given_up)}
+    ended = {todo_id: _released(state, todo_id, floor, now, key) for todo_id in state.todos}
+    leases = sorted(_that_fit(state, ended, leased), key=itemgetter("todo_id"))
     return state.projection.edited(
         [
             {"op": "set", "path": ["leases"], "value": leases},
@@ -62,20 +64,23 @@ def closing_commit(state: State, after: Projection, key: str, origin: JsonObject
     )
 
 
-def _that_fit(state: State, records: dict[str, JsonObject], leased: set[str]) -> list[JsonObject]:
-    """We go by the floor, and a record tells LoopX of it. In a large state they say little else."""
+def _that_fit(state: State, ended: dict[str, JsonObject], leased: set[str]) -> list[JsonObject]:
+    """As many of the records as the state has room for, shortened if they do not all fit.
+
+    LoopX ignores the epoch floor, so only a Todo's own record keeps it from reusing an epoch.
+    """
     old_bytes = len(state.projection.member_text("leases"))
     rest = len(state.projection.text) - old_bytes
-    if rest + sum(map(_bytes, records.values())) <= _COMFORTABLE_BYTES:
-        return list(records.values())
+    if rest + sum(map(_bytes, ended.values())) <= _COMFORTABLE_BYTES:
+        return list(ended.values())
     spare = min(
         max(_COMFORTABLE_BYTES - rest, old_bytes + _WORKING_BYTES),
         MAX_COMMIT_BYTES - room.needed(rest + _WORKING_BYTES, {}),
     )
     fitting = []
-    for todo_id in sorted(records, key=lambda key: (key not in leased, state.todos[key]["done"])):
-        brief = {name: records[todo_id][name] for name in _BRIEF_FIELDS}
-        if revocation := records[todo_id].get("revocation"):
+    for todo_id in sorted(ended, key=lambda key: (key not in leased, state.todos[key]["done"])):
+        brief = {name: ended[todo_id][name] for name in _BRIEF_FIELDS}
+        if revocation := ended[todo_id].get("revocation"):
             brief["revocation"] = revocation  # It names the key that is spent.
         if todo_id not in state.leases:
             brief["idempotency_key"] = _SHORT_KEY
@@ -106,18 +111,8 @@ def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> J
     return lease | {"version": version, "lease_epoch": max(floor, epoch)}
 
 
-def _lease_records(projection: Projection) -> list[JsonObject]:
-    """Of a state that need not be valid."""
-    leases = projection.member("leases")
-    return [each for each in leases if isinstance(each, dict)] if isinstance(leases, list) else []
-
-
-def _leased_todos(projection: Projection) -> set[str]:
-    return {str(lease.get("todo_id")) for lease in _lease_records(projection)}
-
-
 def _highest(projection: Projection) -> int:
-    epochs = [lease.get("lease_epoch") for lease in _lease_records(projection)]
+    epochs = [lease.get("lease_epoch") for lease in records(projection.member("leases"))]
     # One Todo that has all but run out of epochs must not use up those of the others.
     counters = filter(None, map(parse_counter, [projection.member(EPOCH_FLOOR), *epochs]))
     return max((epoch for epoch in counters if epoch < MAX_SAFE_INTEGER // 2), default=0)

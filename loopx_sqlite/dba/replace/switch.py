@@ -25,6 +25,7 @@ from loopx_sqlite.goals.selector import Place
 
 class Switch(NamedTuple):
     command: str
+    """The one that finishes it."""
     name: str
     """Of the directory that holds the new store until the switch, and the old one after it."""
     old: Place
@@ -58,7 +59,7 @@ def pending(layout: Layout) -> Switch | None:
 
 def record(layout: Layout, switch: Switch) -> None:
     if pending(layout) is None and (text := selector.read_text(layout)) is not None:
-        files.replace(_kept_selector(layout, switch), text)
+        files.replace(f"{attempt_directory(layout, switch.name)}/selector.json", text)
     fields = {"schema_version": selector.REPLACING, "goal_id": layout.goal_id, **switch._asdict()}
     files.replace(layout.selector, json.dumps(fields, indent=2).encode() + b"\n")
 
@@ -73,8 +74,7 @@ def undo(layout: Layout, switch: Switch) -> None:
     """Give the Goal back to the old store, which has not been touched."""
     old, attempt = switch.old, attempt_directory(layout, switch.name)
     providers.maintenance(old.provider).reinstate(layout.address(*old), attempt)
-    kept = _kept_selector(layout, switch)
-    if os.path.exists(kept):
+    if os.path.exists(kept := f"{attempt}/selector.json"):
         os.replace(kept, layout.selector)
     elif old.identity:
         selector.write(layout, *old)
@@ -95,11 +95,11 @@ def finish(layout: Layout, switch: Switch) -> None:
     if not providers.maintenance(new.provider).install(layout.address(*new), directory):
         undo(layout, switch)  # Nobody has seen the new store, so there is still a way back.
         raise name_taken(layout, new.tenant_id)
-    # Not only the old one: a migration by LoopX leaves its source in place.
+    # Clear every other provider's place, since a migration by LoopX leaves its source behind.
     for provider in providers.goal_names():
         if provider != new.provider:
             providers.maintenance(provider).clear(layout.address(provider), directory)
-    # A File store keeps its identity, and so the name of its witness.
+    # A new File store has the old one's identity, and would be held to the old one's witness.
     for path in witness.all_of(layout):
         os.replace(path, f"{directory}/{os.path.basename(path)}")
         files.sync_directory(os.path.dirname(path))
@@ -129,7 +129,3 @@ def name_taken(layout: Layout, tenant_id: str | None) -> Refused:
 def _attempts(layout: Layout) -> str:
     """The pattern of the Goal's attempt directories."""
     return glob.escape(attempt_directory(layout, layout.short_digest)) + "-*"
-
-
-def _kept_selector(layout: Layout, switch: Switch) -> str:
-    return f"{attempt_directory(layout, switch.name)}/selector.json"

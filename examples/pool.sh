@@ -48,9 +48,13 @@ loopx-sqlite todo import - <<'END'
 {"todo_id": "todo_index", "text": "Make the index", "after": ["todo_install", "todo_usage", "todo_limits"], "write_scopes": ["index.txt"]}
 END
 
-workers=()
+# All before any work starts: git can trip over a worktree that is half made.
 for worker in worker-1 worker-2 worker-3; do
   git worktree add --quiet --detach "$scratch/$worker"
+done
+
+workers=()
+for worker in worker-1 worker-2 worker-3; do
   # A linked worktree finds the main checkout's Goal by itself.
   (
     cd "$scratch/$worker"

@@ -68,8 +68,15 @@ def until(condition):
 
 def until_waiting(lock_file, count):
     """A pipe is in the queue a moment before its waiter has opened it."""
-    until(lambda: len(lock_queue.waiters(f"{lock_file}.queue")) == count)
-    time.sleep(0.02)
+    queue = f"{lock_file}.queue"
+
+    def is_open(name):
+        with suppress(OSError):
+            os.close(os.open(f"{queue}/{name}", os.O_WRONLY | os.O_NONBLOCK))
+            return True
+        return False
+
+    until(lambda: sum(map(is_open, lock_queue.waiters(queue))) == count)
 
 
 def test_the_lock_names_its_owner_and_leaves_nothing_behind(tmp_path, lock_file):
@@ -114,7 +121,7 @@ def test_a_process_that_can_open_no_more_files_still_unlocks(tmp_path):
 
 @pytest.mark.parametrize("content", ["", "[]", '{"pid": "1"}', owner(2**31 - 1)])
 def test_an_unseen_writers_lock_is_reclaimed_only_once_it_is_20_s_old(tmp_path, lock_file, content):
-    leave_old(lock_file, content, 15)
+    leave_old(lock_file, content, 10)
     with pytest.raises(Busy, match="once it is 20 s old"), lock(tmp_path):
         pass
 

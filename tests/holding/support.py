@@ -5,6 +5,29 @@ import time
 import pytest
 
 from loopx_sqlite import OutcomeUnknown, StoreUnavailable
+from loopx_sqlite.holding import keeper, lookout
+from tests.supervision.processes import PATIENCE_SECONDS
+
+
+@pytest.fixture(autouse=True)
+def patient_holds(monkeypatch):
+    """On a slow machine a hold must not give up a wait that the test expects it to see out."""
+    monkeypatch.setattr(keeper, "_RELEASE_WAIT_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr(keeper, "_STALLED_WAIT_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr(keeper, "_LAST_CHANCE_TICKS", 10 * PATIENCE_SECONDS)
+
+
+@pytest.fixture
+def rare_reads(monkeypatch):
+    """A hold reads its lease when the test says so, and not between two of the test's steps."""
+    monkeypatch.setattr(keeper, "_READ_EVERY_SECONDS", 60)
+    monkeypatch.setattr(lookout, "_READ_AFTER_SECONDS", 60)
+    monkeypatch.setattr(lookout, "TRUST_SECONDS", 90)
+
+
+@pytest.fixture
+def frequent_reads(monkeypatch):
+    monkeypatch.setattr(keeper, "_READ_EVERY_SECONDS", 0.01)
 
 
 @pytest.fixture

@@ -6,15 +6,11 @@ import threading
 import pytest
 
 from loopx_sqlite import LeaseLost
-from loopx_sqlite.holding import keeper
 from tests.holding.support import actions, hold, intercept, status
 from tests.supervision.processes import PATIENCE_SECONDS, until
 from tests.support.goals import refusal
 
-
-@pytest.fixture(autouse=True)
-def frequent_reads(monkeypatch):
-    monkeypatch.setattr(keeper, "_READ_EVERY_SECONDS", 0.01)
+pytestmark = pytest.mark.usefixtures("frequent_reads")
 
 
 def run(main):

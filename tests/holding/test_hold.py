@@ -22,6 +22,8 @@ from tests.supervision.processes import PATIENCE_SECONDS, until
 from tests.support.goals import GOAL_ID, Project, refusal
 from tests.support.unpromoted import Unpromoted
 
+pytestmark = pytest.mark.usefixtures("rare_reads")
+
 
 def renew_directly(project, version, ttl_seconds):
     holder = {"owner": "agent-a", "idempotency_key": "execution-a"}
@@ -55,9 +57,9 @@ def test_a_block_holds_the_lease_renews_it_after_a_third_and_releases_it(any_pro
         pass
 
 
-def test_it_renews_unasked(project):
-    with hold(project, ttl_seconds=6) as lease:
-        project.clock.now += 2
+def test_it_renews_unasked(project, frequent_reads):
+    with hold(project) as lease:
+        project.clock.now += 200
         until(lambda: lease.lease.version == 2)
 
 
@@ -281,9 +283,9 @@ def test_leaving_the_block_after_an_unnoticed_loss_raises(project, end, code):
     assert seen.active == (seen.lease.owner == "agent-b")
 
 
-def test_a_loss_sets_the_event_calls_back_once_and_fails_the_check(project):
+def test_a_loss_sets_the_event_calls_back_once_and_fails_the_check(project, frequent_reads):
     told = []
-    lease = hold(project, ttl_seconds=6, on_lost=told.append).__enter__()
+    lease = hold(project, on_lost=told.append).__enter__()
     project.transfer(1)
     assert lease.lost.wait(PATIENCE_SECONDS)
     with refusal("lease_transferred") as raised:
@@ -316,12 +318,14 @@ def test_either_clock_ends_the_lease_while_the_store_does_not_answer(project, ho
         lease.release()
 
 
-def test_a_hung_renewal_neither_hangs_the_exit_nor_revives_the_lease(project, monkeypatch):
+def test_a_hung_renewal_neither_hangs_the_exit_nor_revives_the_lease(
+    project, monkeypatch, frequent_reads
+):
     monkeypatch.setattr(keeper, "_RELEASE_WAIT_SECONDS", 0.05)
     answer = threading.Event()
     requests = intercept(project, "renew", lambda send, count: answer.wait() and send())
-    with hold(project, ttl_seconds=6) as lease:
-        project.clock.now += 2
+    with hold(project) as lease:
+        project.clock.now += 200
         until(lambda: requests)
 
     assert not lease.released

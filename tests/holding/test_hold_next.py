@@ -10,6 +10,8 @@ from tests.holding.support import actions, hold, intercept, lose_first_response,
 from tests.supervision.processes import until
 from tests.support.goals import refusal
 
+pytestmark = pytest.mark.usefixtures("rare_reads")
+
 
 def hold_next(project, **options):
     return project.goal.hold_next(**{"owner": "agent-a", "ttl_seconds": 600} | options)

@@ -14,6 +14,8 @@ from tests.holding.support import Outage, hold, intercept
 from tests.supervision.processes import PATIENCE_SECONDS, until
 from tests.support.goals import refusal
 
+TOLD_AFTER_SECONDS = lookout.TRUST_SECONDS + keeper._LAST_CHANCE_TICKS * TICK_SECONDS
+
 
 @pytest.fixture
 def impatient(monkeypatch):
@@ -21,8 +23,7 @@ def impatient(monkeypatch):
 
 
 def test_a_cut_off_holder_is_told_5_seconds_before_a_default_revocation_lets_others_in():
-    told_after = lookout.TRUST_SECONDS + keeper._LAST_CHANCE_TICKS * TICK_SECONDS
-    assert told_after + 5 <= DEFAULT_DELAY_SECONDS
+    assert TOLD_AFTER_SECONDS + 5 <= DEFAULT_DELAY_SECONDS
 
 
 def test_an_outage_is_a_loss_long_before_the_expiry(project, host, impatient):

@@ -1,4 +1,4 @@
-from tests.holding.support import host
+from tests.holding.support import host, patient_holds
 from tests.support.goals import project
 
-__all__ = ["host", "project"]
+__all__ = ["host", "patient_holds", "project"]

@@ -9,9 +9,10 @@ import time
 import pytest
 from mcp import Client, StdioServerParameters
 
+from loopx_sqlite.leases import times
 from tests.holding.support import actions, status
 from tests.mcp_server.support import Model
-from tests.supervision.processes import until
+from tests.supervision.processes import PATIENCE_SECONDS, until
 from tests.support import cli
 from tests.support.goals import Project
 
@@ -37,7 +38,10 @@ def converse(project, conversation, *options):
 
 
 @pytest.mark.system
-def test_the_lease_is_released_when_the_client_goes(project):
+def test_the_lease_is_released_when_the_client_goes(project, monkeypatch):
+    # Or on a slow machine the client would kill the server in the middle of its release.
+    monkeypatch.setattr("mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT", PATIENCE_SECONDS)
+
     async def conversation(model, pid):
         assert await model.call("take_todo") == "You hold todo_work: Do todo_work"
         assert status(project) == "active"
@@ -61,8 +65,8 @@ def test_the_lease_is_released_on_a_signal(project, number):
 def test_a_lease_is_renewed_until_the_server_is_killed_and_then_passes_on(project):
     async def killed(model, pid):
         await model.call("take_todo")
-        first_expiry = project.goal.inspect("todo_work").lease.expiry
-        await asyncio.sleep(first_expiry + 0.5 - time.time())
+        project.edit_lease(expires_at=times.stamp(time.time() + 150))
+        until(lambda: project.goal.inspect("todo_work").lease.version == 2)
         os.kill(pid, signal.SIGKILL)
         assert status(project) == "active"
 
@@ -70,8 +74,8 @@ def test_a_lease_is_renewed_until_the_server_is_killed_and_then_passes_on(projec
         assert "An earlier attempt failed" in await model.call("take_todo")
         await model.call("complete_todo")
 
-    converse(project, killed, "--ttl-seconds", "6")
-    until(lambda: status(project) == "expired")
+    converse(project, killed)
+    project.edit_lease(expires_at=times.stamp(time.time() - 1))
     converse(project, successor)
     assert project.goal.show_todo("todo_work").status == "done"
     assert "release" not in actions(project)

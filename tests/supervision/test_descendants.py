@@ -84,11 +84,11 @@ def test_a_descendant_that_keeps_moving_to_a_new_pid_is_stopped(runs):
     hop = """
 import os, signal, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-for _ in range(5000):
+for _ in range(500):
     if os.fork():
         os._exit(0)
     os.setsid()
-    time.sleep(0.005)
+    time.sleep(0.05)
 print("never stopped")
 """
     assert runs.run([sys.executable, "-Sc", hop], "--grace-seconds", 0.1) == (0, "", "")

@@ -27,7 +27,8 @@ WORK = """
         *) if mkdir "tried-$LOOPX_TODO_ID" 2>&-; then
             case $LOOPX_TODO_TEXT in
                 *fail*) exit 3 ;;
-                *hang*) setsid sleep 600 & wait ;;
+                *hang*) setsid sleep 600 &
+                    while :; do head -c 600 /dev/zero >> hung-$RUN; sleep 0.1; done ;;
                 *kill-run*) kill -KILL $RUN; sleep 600 ;;
                 *kill-all*) read -r _ _ _ standby _ < /proc/$PPID/stat
                     kill -KILL $standby; kill -STOP $PPID; kill -KILL $RUN $PPID $$ ;;
@@ -35,6 +36,14 @@ WORK = """
         fi ;;
     esac
     echo "done $LOOPX_TODO_ID $LOOPX_LEASE_EPOCH" >> log
+"""
+# Time flies for a worker whose command hangs, so no other times out, however slow the machine.
+HANG_CLOCK = """
+import time, types
+from loopx_sqlite.supervision import supervisor
+open(hung := f"hung-{os.getpid()}", "w").close()
+monotonic = lambda: time.monotonic() + os.path.getsize(hung)
+supervisor.time = types.SimpleNamespace(monotonic=monotonic, sleep=time.sleep)
 """
 MISHAPS = ["fail"] * 20 + ["hang"] * 4 + ["kill-run"] * 5 + ["kill-all"] * 3
 
@@ -60,8 +69,8 @@ def drain_with_restarts(runs):
     """Returns what each worker printed, including those that were killed and started again."""
 
     def start(owner):
-        options = ("--drain", "--complete", "--timeout", 3, "--ttl-seconds", 12)
-        return runs.start(WORK, *options, todo=None, owner=owner, prelude=EXPORT_PID)
+        options = ("--drain", "--complete", "--timeout", 600, "--ttl-seconds", 12)
+        return runs.start(WORK, *options, todo=None, owner=owner, prelude=EXPORT_PID + HANG_CLOCK)
 
     running, results = {owner: start(owner) for owner in WORKERS}, []
     give_up = time.monotonic() + 120

@@ -30,6 +30,11 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 for number in (1, 2, 3, 15):
     signal.signal(number, signal.SIG_DFL)
 """
+LONG_WIND_UP = """
+from loopx_sqlite.holding import lookout
+from loopx_sqlite.supervision import supervisor
+supervisor._WIND_UP_SECONDS = lookout._READ_AFTER_SECONDS = lookout.TRUST_SECONDS = 60
+"""
 
 
 def ended_by(number):
@@ -209,7 +214,7 @@ def test_an_ignored_hup_stays_ignored(runs):
     ],
 )
 def test_a_command_may_use_its_lease_and_still_gives_the_exit_code(runs, words, actions):
-    result = runs.run(f"cd /; {LOOPX_SQLITE} {words} {AS_HOLDER} && exit 3")
+    result = runs.run(f"cd /; {LOOPX_SQLITE} {words} {AS_HOLDER} && exit 3", prelude=LONG_WIND_UP)
     assert result == (3, "", "")
     assert runs.actions() == ["acquire", *actions]
 

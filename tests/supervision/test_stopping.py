@@ -47,6 +47,15 @@ renew = Goal.renew
 Goal.renew = lambda *a, **k: open("renewing", "w").close() or renew(*a, **k)
 """
 FREQUENT_LOOKS = "from loopx_sqlite.holding import keeper; keeper._READ_EVERY_SECONDS = 0.05\n"
+# A look that is under way when the clock jumps would go on to renew.
+NO_LOOKS = "keeper._READ_EVERY_SECONDS = 600"
+# Whatever the TTL, which sets the margins, the lease lasts 12 s.
+SHORT_LEASE = """
+from loopx_sqlite import Goal
+acquire = Goal.acquire
+Goal.acquire = lambda *a, **k: acquire(*a, **k | {"ttl_seconds": 12})
+Goal.renew = lambda *a, **k: None
+"""
 SHORT_EXIT_WAIT = "keeper._STALLED_WAIT_SECONDS = 0.1"
 SHORT_BUSY_WAIT = """
 from loopx_sqlite.sqlite import connection
@@ -86,12 +95,12 @@ def test_a_lost_lease_stops_the_whole_group(runs):
 @pytest.mark.system
 @pytest.mark.parametrize("run_is", ["awake", "suspended", "in its grace"])
 def test_a_revoked_command_is_gone_before_others_are_let_in_whatever_its_grace(runs, run_is):
-    short_silence = "from loopx_sqlite.holding import lookout; lookout._READ_AFTER_SECONDS = 0.1"
-    prelude = "" if run_is == "awake" else short_silence
+    keen_lookout = "from loopx_sqlite.holding import lookout; lookout._READ_AFTER_SECONDS = 0.1"
+    prelude = "" if run_is == "awake" else keen_lookout
     run = start(runs, STUBBORN_FAMILY, "--grace-seconds", 100, prelude=prelude)
     if run_is != "awake":
         run.send_signal(signal.SIGSTOP if run_is == "suspended" else signal.SIGTERM)
-    runs.goal.revoke("todo_work", epoch=1, reason="stuck", delay_seconds=3)
+    runs.goal.revoke("todo_work", epoch=1, reason="stuck", delay_seconds=10)
     await_end(family(runs))
     assert runs.inspect().keeps_others_out
 
@@ -103,22 +112,21 @@ def test_a_revoked_command_is_gone_before_others_are_let_in_whatever_its_grace(r
 
 
 def test_a_renewal_that_hangs_on_a_lock_does_not_delay_the_stop(runs):
-    script = "trap 'echo term >> signals' TERM; echo $$ > leader; while :; do sleep 0.02; done"
-    run = start(runs, script, "--grace-seconds", 0.5, prelude=SHORT_EXIT_WAIT)
+    script = "trap 'echo term; exit' TERM; echo $$ > leader; while :; do sleep 0.02; done"
+    run = start(runs, script, "--grace-seconds", 20, prelude=SHORT_EXIT_WAIT)
     with runs.goal.authority.lock:
-        leave_seconds(runs, 8)
+        leave_seconds(runs, 25)  # The grace and the spare time, so the deadline has come.
         await_end([runs.pid("leader")])
         assert runs.inspect().active
-        status, _, stderr = finish(run)
+        status, stdout, stderr = finish(run)
 
-    assert status == 75
+    assert (status, stdout) == (75, "term\n")
     assert "lease_not_renewed" in stderr
     assert "the store is busy" in stderr
-    assert (runs.directory / "signals").read_text() == "term\n"
 
 
 def test_a_stopped_run_cannot_keep_its_command_alive_past_a_sleep(runs):
-    run = start(runs, STUBBORN_FAMILY, prelude=SLEEPY_HOST)
+    run = start(runs, STUBBORN_FAMILY, prelude=SLEEPY_HOST + NO_LOOKS)
     run.send_signal(signal.SIGSTOP)
     until(lambda: state(run.pid) == "T")
     (runs.directory / "slept").write_bytes(bytes(596))
@@ -131,19 +139,20 @@ def test_a_stopped_run_cannot_keep_its_command_alive_past_a_sleep(runs):
     assert runs.inspect().lease.version == 1
 
 
+@pytest.mark.system
 def test_a_stopped_run_loses_its_command_before_the_expiry(runs):
-    options = ("--ttl-seconds", 3, "--grace-seconds", 0)
     beat = """
 import os, signal, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 with open("beats", "w", buffering=1) as beats:
     os.kill(os.getsid(0), signal.SIGSTOP)
+    print(time.time(), file=beats)
     print(os.getpid(), file=open("leader", "w"), flush=True)
     while True:
         print(time.time(), file=beats)
         time.sleep(0.02)
 """
-    runs.start([sys.executable, "-c", beat], *options)
+    runs.start([sys.executable, "-c", beat], "--grace-seconds", 0, prelude=SHORT_LEASE)
     await_end([runs.pid("leader")])
     last_beat = float((runs.directory / "beats").read_text().split()[-1])
     assert last_beat < runs.inspect().lease.expiry

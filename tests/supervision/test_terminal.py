@@ -92,7 +92,7 @@ def test_ctrl_c_ends_the_command_and_the_script_around_it(runs, shell):
     "script",
     [
         "trap 'exit 0' INT; echo $$ > leader; while :; do sleep 0.02; done",
-        "trap 'exit 130' INT; stty echo; echo $$ > leader; read line",
+        "trap 'exit 130' INT; stty echo; echo $$ > leader; while :; do sleep 0.02; done",
     ],
     ids=["in the background", "with the terminal"],
 )

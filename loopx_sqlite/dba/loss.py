@@ -30,17 +30,21 @@ def runs(cursors: Iterable[int]) -> list[list[int]]:
     return found
 
 
+def runs_json(cursors: Iterable[int]) -> list[list[str]]:
+    return [[str(first), str(last)] for first, last in runs(cursors)]
+
+
 def prunes(loss: list[LostCommit]) -> list[int]:
     """The cursors of the lost commits that are known to have pruned Todos."""
     return [cursor for cursor, name in loss if name and name.startswith(_PRUNE)]
 
 
-def nameless(loss: list[LostCommit]) -> int:
+def ids_lost(loss: list[LostCommit]) -> int:
     return sum(commit.operation_id is None for commit in loss)
 
 
 def require_goal_if_any(target: Target) -> None:
-    """Without its witness, a Goal's own store could be an old copy, and would look like one."""
+    """Refuse a Goal's store given by path: without the witness, an old copy would pass for it."""
     if target.goal or not target.path:
         return
     with suppress(StoreDamaged):
@@ -60,14 +64,14 @@ def record(store: Store, loss: list[LostCommit], kept: str) -> tuple[int, str]:
     head = store.head()
     assert head is not None
     state = head.projection
-    if prunes(loss) or nameless(loss):
+    if prunes(loss) or ids_lost(loss):
         with suppress(BadState):
             state = state.edited(pruned_index.edits_after_loss(store, state))
     receipt = {
         "schema_version": "loopx_sqlite_loss_receipt_v1",
         "accepted_at": times.stamp(store.now()),
-        "lost_cursors": [list(map(str, run)) for run in runs(cursor for cursor, _ in loss)],
-        "operation_ids_lost": nameless(loss),
+        "lost_cursors": runs_json(cursor for cursor, _ in loss),
+        "operation_ids_lost": ids_lost(loss),
         "damaged_store": os.fsencode(os.path.basename(kept)).decode(errors="replace"),
     }
     name = f"accept-loss:{os.urandom(16).hex()}"
@@ -77,9 +81,9 @@ def record(store: Store, loss: list[LostCommit], kept: str) -> tuple[int, str]:
 
 
 def step_witness_back(path: str, store: Store, loss: list[LostCommit]) -> None:
-    """Off a lost commit, to one that the damaged store and the mended `store` both have.
+    """If the witnessed commit is lost, witness one that the damaged and the mended `store` share.
 
-    It goes first, and durably. Then a crash leaves a witness that lags, and never one that leads.
+    This is synced before the store changes, so a crash leaves the witness behind it, never ahead.
     """
     cursor, _ = witness.read(path) or (0, "")
     first = next((a for a, b in runs(cursor for cursor, _ in loss) if a <= cursor <= b), None)

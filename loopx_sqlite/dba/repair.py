@@ -59,30 +59,30 @@ def repair(
         left = [] if lost else [row for row in found.verdict.faults if row[1] not in possible]
         return found, Repair(found.verdict, left, None, lost, backup_ends)
 
-    def has_work(planned: Repair) -> bool:
-        return len(planned.left) < len(planned.verdict.faults) and (partial or not planned.left)
+    def has_work(todo: Repair) -> bool:
+        return len(todo.left) < len(todo.verdict.faults) and (partial or not todo.left)
 
     with closing(MendedCopy(path)) as copy:
-        found, whole = plan()
-        if not (execute and has_work(whole)):
-            return whole
-        kept, rest = _name_to_keep(path), whole
-        if found.first_page:
+        found, planned = plan()
+        if not (execute and has_work(planned)):
+            return planned
+        kept, rest = _name_to_keep(path), planned
+        if found.first_page:  # It is mended first, and what is left is then planned again.
             with _writers_waiting(target):
                 copy.install_first_page(found.first_page, kept)
             found, rest = plan()
-            if rest.lost != whole.lost:
+            if rest.lost != planned.lost:
                 raise _changed("the store changed during the repair. Only its header was mended")
         if has_work(rest):
             mends = [*found.mends, *(found.losses.mends() if rest.lost else ())]
             copy.prepare(mends, _judge(expected, rest, progress), is_whole=not rest.left)
             with _writers_waiting(target):
-                keep_as = kept if rest is whole else _name_to_keep(path)
+                keep_as = kept if rest is planned else _name_to_keep(path)
                 if rest.lost:
                     _install_with_loss(target, expected, copy, rest.lost, keep_as)
                 else:
                     copy.install(keep_as)
-    return whole._replace(kept=kept)
+    return planned._replace(kept=kept)
 
 
 def _judge(expected: Expectation, planned: Repair, progress: Progress | None) -> Judge:
@@ -105,18 +105,18 @@ def _install_with_loss(
     target: Target, expected: Expectation, copy: MendedCopy, lost: list[LostCommit], kept: str
 ) -> None:
     goal, identity = target.goal, expected.identity
-    note = goal.authority.layout.witness(identity) if goal and identity else None
+    witness_path = goal.authority.layout.witness(identity) if goal and identity else None
     recorded = []
 
     def finish(mended: Store) -> None:
         recorded.append(loss.record(mended, lost, kept))
-        if note:
-            loss.step_witness_back(note, mended, lost)
+        if witness_path:
+            loss.step_witness_back(witness_path, mended, lost)
 
     copy.install(kept, finish)
-    if note:
+    if witness_path:
         with suppress(OSError, Error):  # The repair is durable, and a witness may lag.
-            witness.write(note, *recorded[0])
+            witness.write(witness_path, *recorded[0])
 
 
 def _name_to_keep(path: str) -> str:

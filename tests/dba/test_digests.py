@@ -7,7 +7,7 @@ import pytest
 
 from loopx_sqlite import testing
 from loopx_sqlite.dba.query import readonly
-from loopx_sqlite.dba.query.digests import mismatches
+from loopx_sqlite.sqlite.audit.evidence import mismatches
 
 WRONG = "0" * 64
 

@@ -12,11 +12,12 @@ import pytest
 from loopx_sqlite import testing
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.dba.query import catalog, readonly
+from loopx_sqlite.sqlite.dialect import DIALECT
 from tests.support.cli import call
 
-NAMES = catalog.names()
+NAMES = list(catalog.names())
 PROOFS = [name for name in NAMES if re.search(r"(^|/)(check|verify)_", name)]
-SQLITE_PROOFS = [name for name in PROOFS if not name.startswith(catalog.POSTGRESQL_PREFIX)]
+SQLITE_PROOFS = [name for name in PROOFS if catalog.names()[name] is DIALECT]
 CHECKS = [name for name in SQLITE_PROOFS if "check_" in name]
 # Run by every commit or replay, so none may grow slower with the history.
 HOT = """append_commit check_basis check_head check_hidden_operation check_identity check_replay
@@ -51,7 +52,7 @@ def test_a_header_says_what_the_file_answers_and_returns_and_names_its_parameter
     assert query.summary.endswith((".", "?"))
     assert not query.summary.startswith("Returns")
     header = " ".join(query.header)
-    if query.dialect == "sqlite" or name in PROOFS:
+    if query.dialect is DIALECT or name in PROOFS:
         assert re.search(r"\b[Rr]eturns\b", header)
     if "A template" in header:  # What is filled in may bring parameters of its own.
         assert set(query.described) >= set(query.parameters)
@@ -81,7 +82,8 @@ def test_a_check_runs_unchanged_in_the_sqlite3_shell(name, store, tmp_path, sqli
     query = catalog.find(name)
     given = {"start": 129, "cursor": 140, "operation_id": "op-130", "goal_id": "another"}
     values = {parameter: given.get(parameter) for parameter in query.parameters}
-    binding = "".join(f'.parameter set :{k} "{catalog.literal(v)}"\n' for k, v in values.items())
+    literals = {key: catalog.literal(value, DIALECT) for key, value in values.items()}
+    binding = "".join(f'.parameter set :{key} "{text}"\n' for key, text in literals.items())
 
     printed = sqlite3_shell(damaged, binding + SQLITE.source(name))
 
@@ -191,15 +193,22 @@ def test_no_value_is_guessed_for_a_write_or_for_a_hidden_operation(store):
 
 @pytest.mark.parametrize("value", ["it's; --", "a\nb\x1b[2J", "\\", "é:other", b"\0\xff", None])
 def test_a_filled_value_stays_one_value(value):
-    query = catalog.Query("q", "-- :v\nSELECT :v, ':v', 1 -:n")
+    query = catalog.Query("q", "-- :v\nSELECT :v, ':v', 1 -:n", DIALECT)
     sql = query.filled({"v": value, "n": -2})
     assert sql.startswith("-- :v\n")
     assert "\x1b" not in sql
     assert apsw.Connection(":memory:").execute(sql).get == (value, ":v", 3)
 
 
+def test_a_filled_value_is_spelled_in_the_dialect_of_its_query():
+    printed = call("db", "sql", "postgresql/find_mentions", "--set", "mentions=a\nb").stdout
+    assert "convert_from('\\x610a62', 'UTF8')" in printed
+
+
 def test_tables_and_parameters_are_found_in_sql_that_sqlglot_cannot_parse():
-    query = catalog.Query("q", "SELECT FROM ((( head JOIN commits WHERE :a -- FROM metadata :b")
+    query = catalog.Query(
+        "q", "SELECT FROM ((( head JOIN commits WHERE :a -- FROM metadata :b", DIALECT
+    )
     assert (query.tables, query.parameters, query.only_reads) == (["commits"], ["a"], False)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from loopx_sqlite.cli.base import Command, format_option, printable, respond
-from loopx_sqlite.cli.db.sql_rows import clipped, size
 from loopx_sqlite.cli.db.target import open_target, target_options
+from loopx_sqlite.cli.db.words import clipped, size
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract import lost
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject

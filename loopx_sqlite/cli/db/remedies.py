@@ -3,6 +3,7 @@
 from typing import Any
 
 from loopx_sqlite.cli.base import printable, with_global_options
+from loopx_sqlite.cli.db.words import counted
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.contract.verdict import LostCommit, Verdict
@@ -60,9 +61,9 @@ def after_repair(target: Target, done: Repair, backup: str | None) -> list[str]:
 def loss_json(lost: list[LostCommit]) -> dict[str, Any]:
     return {
         "commits": len(lost),
-        "cursors": [list(map(str, run)) for run in loss.runs(cursor for cursor, _ in lost)],
+        "cursors": loss.runs_json(cursor for cursor, _ in lost),
         "operation_ids": {str(cursor): name for cursor, name in lost if name},
-        "operation_ids_lost": loss.nameless(lost),
+        "operation_ids_lost": loss.ids_lost(lost),
         "prunes": list(map(str, loss.prunes(lost))),
     }
 
@@ -83,21 +84,21 @@ def _last_resort(
 
 
 def _loss_text(lost: list[LostCommit], tense: str) -> str:
-    count, nameless, prunes = len(lost), loss.nameless(lost), loss.prunes(lost)
+    count, ids_lost, prunes = len(lost), loss.ids_lost(lost), loss.prunes(lost)
     tense = "was" if (tense, count) == ("were", 1) else tense
     sentences = [
-        f"{_commits(count)} that cannot be proved {tense} given up: "
+        f"{counted(count, 'commit')} that cannot be proved {tense} given up: "
         f"{_cursors([cursor for cursor, _ in lost])}. Every Todo and lease stays as it is now, and "
         "every other request still replays."
     ]
-    if nameless < count:
+    if ids_lost < count:
         sentences.append(
-            f"The operation id of {_some(count - nameless, count)} survives: a resend is refused "
+            f"The operation id of {_some(count - ids_lost, count)} survives: a resend is refused "
             "as receipt_lost."
         )
-    if nameless:
+    if ids_lost:
         sentences.append(
-            f"The operation id of {_some(nameless, count)} is gone: a resend will act as a new "
+            f"The operation id of {_some(ids_lost, count)} is gone: a resend will act as a new "
             "request. Whether Todos were pruned there is unknown; any that were are forgotten."
         )
     if prunes:
@@ -122,7 +123,7 @@ def _restore(
         reason = "If there is no such copy, only a restore is left."
 
     def restore(source: str) -> str:
-        return _one_line(command("db restore", goal_id=goal_id, **{"from": source}))
+        return _on_its_own_line(command("db restore", goal_id=goal_id, **{"from": source}))
 
     advice.append(f"{reason} A restore ends every lease, and its plan says what else it loses.")
     if provable is None or (not provable and _has_failed_read(verdict)):
@@ -142,7 +143,9 @@ def _restore(
     if known == provable and verdict.witnessed:
         cost = "No later commit was witnessed"
     elif known > provable:
-        cost = f"That loses at least {_commits(known - provable)}, whose changes are unknown"
+        cost = (
+            f"That loses at least {counted(known - provable, 'commit')}, whose changes are unknown"
+        )
     own = f"The store still proves its state at commit {provable:,}. {cost}:{restore('current')}"
     newer = f"A backup that ends after that commit loses less:{restore(backup or 'BACKUP')}"
     if not backup:
@@ -170,10 +173,6 @@ def _some(part: int, whole: int) -> str:
     return "that commit" if whole == 1 else "each" if part == whole else f"{part:,} of them"
 
 
-def _commits(count: int) -> str:
-    return f"{count:,} commit{'s' * (count != 1)}"
-
-
 def _cursors(cursors: list[int]) -> str:
     runs = loss.runs(cursors)
     shown = ", ".join(span(*run) for run in runs[:_RUNS_SHOWN])
@@ -183,8 +182,8 @@ def _cursors(cursors: list[int]) -> str:
 
 def _repair(target: Target, backup: str | None = None) -> str:
     options = {"goal_id": target.goal.goal_id} if target.goal else {"path": target.name}
-    return _one_line(command("db repair", **options, **({"from": backup} if backup else {})))
+    return _on_its_own_line(command("db repair", **options, **({"from": backup} if backup else {})))
 
 
-def _one_line(suggestion: str) -> str:
+def _on_its_own_line(suggestion: str) -> str:
     return "\n" + printable(with_global_options(suggestion)[1:])

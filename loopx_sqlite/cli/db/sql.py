@@ -62,7 +62,7 @@ def sql_command(
     with ExitStack() as stack:
         file = connection = None
         if plan or goal_id is not None or path is not None:
-            _require_sqlite(query, "Leave out --plan, --goal-id and --path, and use --set")
+            _require_runnable(query, "Leave out --plan, --goal-id and --path, and use --set")
         if goal_id is not None or path is not None:
             file = stack.enter_context(open_target(goal_id, path)).sqlite_path("`db sql`")
             stack.enter_context(sql_rows.damaged_text_allowed())
@@ -136,17 +136,7 @@ def query_command(
         with readonly.reading(file) as connection:
             bound = ""
             if re.fullmatch(r"[\w/.]+", sql) and sql.upper() not in apsw.keywords:
-                from loopx_sqlite.dba.query import catalog
-
-                query = catalog.find(sql)
-                _require_sqlite(query, "Print it with `loopx-sqlite db sql`, and run it in psql")
-                if query.name.startswith("formulas/"):
-                    raise InvalidInput(
-                        "invalid_sql",
-                        f"{query.name} reads columns of the step that includes it, and cannot run "
-                        "alone. Run a step, such as steps/walk, or print it with "
-                        "`loopx-sqlite db sql`.",
-                    )
+                query = _named_query(sql)
                 sql, given = query.text, values.complete(query, given, connection)
                 if query.parameters:  # No rows says nothing until one knows what was asked.
                     bound = f"{query.name} with {query.settings(given)}"
@@ -191,6 +181,21 @@ def shell_command(goal_id: str | None, path: str | None) -> None:
         raise click.exceptions.Exit(1)
 
 
+def _named_query(name: str) -> "Query":
+    from loopx_sqlite.dba.query import catalog
+
+    query = catalog.find(name)
+    advice = f"Print it with `loopx-sqlite db sql`, and run it in {query.dialect.client}"
+    _require_runnable(query, advice)
+    if query.name.startswith("formulas/"):
+        raise InvalidInput(
+            "invalid_sql",
+            f"{query.name} reads columns of the step that includes it, and cannot run alone. "
+            "Run a step, such as steps/walk, or print it with `loopx-sqlite db sql`.",
+        )
+    return query
+
+
 def _explained(rows: Iterator[readonly.Row], path: str) -> Iterator[readonly.Row]:
     try:
         yield from rows
@@ -208,6 +213,7 @@ def _facts(query: "Query") -> dict[str, Any]:
     }
 
 
-def _require_sqlite(query: "Query", advice: str) -> None:
-    if query.dialect != "sqlite":
-        raise InvalidInput("sqlite_query_required", f"{query.name} is for PostgreSQL. {advice}.")
+def _require_runnable(query: "Query", advice: str) -> None:
+    if query.dialect.client:
+        problem = f"{query.name} is for {query.dialect.title}. {advice}."
+        raise InvalidInput("sqlite_query_required", problem)

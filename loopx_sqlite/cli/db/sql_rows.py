@@ -12,6 +12,7 @@ from itertools import chain, islice
 import click
 
 from loopx_sqlite.cli.base import echo, failure, printable
+from loopx_sqlite.cli.db.words import clipped
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.errors import Error
 
@@ -49,22 +50,10 @@ def as_text(cell: object) -> str:
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
-def unevaluated(cell: object) -> object:
+def spreadsheet_safe(cell: object) -> object:
     """Text that a spreadsheet would run as a formula, behind the apostrophe that stops it."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell
-
-
-def clipped(text: str, width: int) -> str:
-    return text[: width - 1] + "…" if 0 < width < len(text) else text
-
-
-def size(count: int) -> str:
-    """A number of bytes, for people."""
-    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if count >> shift:
-            return f"{count / (1 << shift):.1f} {unit}"
-    return f"{count} B"
 
 
 def print_table(columns: list[str], rows: Rows, width: int) -> None:
@@ -104,7 +93,7 @@ def print_csv(columns: list[str], rows: Rows) -> None:
     shown = printable if sys.stdout.isatty() else str
     writer = csv.writer(_Utf8Output())
     for row in chain([columns], rows):
-        writer.writerow([None if c is None else shown(as_text(unevaluated(c))) for c in row])
+        writer.writerow([None if c is None else shown(as_text(spreadsheet_safe(c))) for c in row])
 
 
 class _Utf8Output:

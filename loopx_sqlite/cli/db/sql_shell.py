@@ -10,7 +10,7 @@ import apsw
 import apsw.shell
 
 from loopx_sqlite.cli.base import printable
-from loopx_sqlite.cli.db.sql_rows import as_text, unevaluated
+from loopx_sqlite.cli.db.sql_rows import as_text, spreadsheet_safe
 from loopx_sqlite.dba.query import catalog, readonly, values
 
 # Named one by one, so that a command which APSW adds later is not offered unseen.
@@ -56,7 +56,7 @@ class ReadOnlyShell(apsw.shell.Shell):
 
     def output_csv(self, header: bool | None, line: Iterable[object]) -> None:
         """Comma-separated values, with an apostrophe before text that looks like a formula."""
-        super().output_csv(header, list(map(unevaluated, line)))  # type: ignore[no-untyped-call]
+        super().output_csv(header, list(map(spreadsheet_safe, line)))  # type: ignore[no-untyped-call]
 
     def command_colour(self, cmd: Any = None) -> None:
         # With no escape sequences of our own, every one in the output can be disarmed.

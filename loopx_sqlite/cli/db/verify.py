@@ -5,31 +5,19 @@ from typing import Any
 
 import click
 
-from loopx_sqlite.cli.base import (
-    Command,
-    execute_option,
-    format_option,
-    printable,
-    respond,
-)
+from loopx_sqlite.cli.base import Command, execute_option, format_option, printable, respond
 from loopx_sqlite.cli.db import remedies
 from loopx_sqlite.cli.db.progress import progress_line
 from loopx_sqlite.cli.db.target import Target, open_target, target_options
+from loopx_sqlite.cli.db.words import MENDED_BY, counted
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.errors import Fault
+from loopx_sqlite.contract.evidence import Mismatch
 from loopx_sqlite.contract.verdict import Remedy, Verdict
-from loopx_sqlite.dba.query.digests import Mismatch, mismatches
 from loopx_sqlite.dba.repair import Repair, repair
 from loopx_sqlite.dba.verify import verify, verify_window
 
 _Faults = list[tuple[Fault, Remedy]]
-
-_MENDED_BY = {
-    "repair": "repair",
-    "repair_from_backup": "repair --from",
-    "accept_loss": "repair --accept-loss",
-    "restore": "restore",
-}
 
 
 @click.command("verify", cls=Command)
@@ -57,15 +45,14 @@ def verify_command(
         else:
             verdict = verify_window(target, cursor, operation_id)
         advice = remedies.after_verify(target, verdict)
+        faults = [fault for fault, _ in verdict.faults]
+        digests = target.maintenance.mismatches(target.store, faults)
     payload = _payload(target, verdict, advice)
-    digests = {}
-    if verdict.faults:
-        if database := target.maintenance.database(target.store):
-            digests = mismatches(database, (fault for fault, _ in verdict.faults))
-        for row, (fault, _) in zip(payload["faults"], verdict.faults, strict=True):
-            if fault in digests:
-                row["digests"] = [mismatch._asdict() for mismatch in digests[fault]]
-        problem = f"{_count(verdict.faults)} in {target.name}; the first is {verdict.faults[0][0]}."
+    for row, fault in zip(payload["faults"], faults, strict=True):
+        if fault in digests:
+            row["digests"] = [mismatch._asdict() for mismatch in digests[fault]]
+    if faults:
+        problem = f"{_count(verdict.faults)} in {target.name}; the first is {faults[0]}."
         payload |= {"ok": False, "error_code": "provider_protocol_violation", "error": problem}
     findings = _table(verdict), _digests(digests)
     respond(payload, lambda: _paragraphs(_summary(target, verdict), *findings, *advice))
@@ -227,18 +214,15 @@ def _outcome(target: Target, done: Repair) -> str:
     if done.lost:
         kept = f"The damaged store: {printable(done.kept)}" if done.kept else "Nothing was written."
         return f"{'Mended' if done.kept else 'Can be mended'}, with loss: {name}\n{kept}"
+    share = f"{len(faults) - len(done.left)} of {_count(faults)}"
     if done.kept:
-        return (
-            f"Mended {len(faults) - len(done.left)} of {_count(faults)} in {name}\n"
-            f"The store as it was: {printable(done.kept)}"
-        )
-    mendable = len(faults) - len(done.left)
-    return f"{mendable} of {_count(faults)} can be mended in {name}\nNothing was written."
+        return f"Mended {share} in {name}\nThe store as it was: {printable(done.kept)}"
+    return f"{share} can be mended in {name}\nNothing was written."
 
 
 def _table(verdict: Verdict) -> str:
     spans = {fault: remedies.span(fault.cursor or 0, last) for fault, last in verdict.reach.items()}
-    rows = [(spans.get(f, f.cursor), f.name, f.place, _MENDED_BY[by]) for f, by in verdict.faults]
+    rows = [(spans.get(f, f.cursor), f.name, f.place, MENDED_BY[by]) for f, by in verdict.faults]
     complaints = [f"  {printable(line)}" for line in verdict.complaints or ()]
     return _paragraphs(
         table(("cursor", "fault", "place", "mended by"), rows) if rows else "",
@@ -257,7 +241,7 @@ def _digests(digests: dict[Fault, list[Mismatch]]) -> str:
 
 
 def _count(faults: _Faults) -> str:
-    return f"{len(faults):,} fault{'s' * (len(faults) != 1)}"
+    return counted(len(faults), "fault")
 
 
 def _paragraphs(*texts: str) -> str:

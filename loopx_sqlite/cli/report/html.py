@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from loopx_sqlite.cli.base import printable
-from loopx_sqlite.cli.db.sql_rows import clipped
+from loopx_sqlite.cli.db.words import clipped
 
 _LONGEST_TEXT = 2000
 
@@ -35,10 +35,6 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
 
     body = tag("tbody", *(tag("tr", *cells(row)) for row in rows))
     return tag("div.scroll", tag("table", head, body))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _text(value: object) -> str:

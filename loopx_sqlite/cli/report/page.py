@@ -5,19 +5,17 @@ import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from loopx_sqlite.cli.db.sql_rows import size
+from loopx_sqlite.cli.db.words import MENDED_BY, counted, size
 from loopx_sqlite.cli.report import timeline as lanes
-from loopx_sqlite.cli.report.html import Html, counted, grid, join, tag
+from loopx_sqlite.cli.report.html import Html, grid, join, tag
 from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import Fault
-from loopx_sqlite.dba.query.digests import Mismatch
-from loopx_sqlite.dba.query.fault_queries import FaultQuery
+from loopx_sqlite.contract.evidence import FaultQuery, Mismatch
 from loopx_sqlite.dba.report.gathering import SIGNATURE, Report
 from loopx_sqlite.dba.stats import records
 
 _CELLS = 1600
 _COMPLAINTS = 20
-_REMEDIES = {"repair": "repair", "repair_from_backup": "repair --from", "restore": "restore"}
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
@@ -122,7 +120,7 @@ def _faults(report: Report) -> Html:
     by_query: dict[str, list[Fault]] = defaultdict(list)
     for fault in report.faults:
         found = report.queries.get(fault)
-        by_query[found.query.name if found else ""].append(fault)
+        by_query[found.name if found else ""].append(fault)
     total = report.fault_counts.total()
     note = None
     if total > len(report.faults):
@@ -134,7 +132,7 @@ def _faults(report: Report) -> Html:
 
 def _fault_card(report: Report, name: str, faults: list[Fault]) -> Html:
     rows = [
-        (f.cursor, tag("code.bad", f.name), tag("code", f.place), _REMEDIES[report.faults[f]])
+        (f.cursor, tag("code.bad", f.name), tag("code", f.place), MENDED_BY[report.faults[f]])
         for f in faults
     ]
     listed = grid(["Cursor", "Fault", "Place", "Mended by"], rows)
@@ -153,15 +151,17 @@ def _mismatch(fault: Fault, mismatch: Mismatch) -> Html:
 
 
 def _query(report: Report, found: FaultQuery) -> Html:
-    query, values, row = found
-    pairs = (f"{name}={value!s}" for name, value in values.items() if value is not None)
+    from loopx_sqlite.dba.query import catalog  # It brings sqlglot, which is slow to import.
+
+    name, values, row = found
+    pairs = (f"{key}={value}" for key, value in values.items() if value is not None)
     settings = [word for pair in pairs for word in ("--set", pair)]
     return tag(
         "div",
-        tag("h3", f"{query.name}.sql"),
-        tag("p.note", query.summary),
+        tag("h3", f"{name}.sql"),
+        tag("p.note", catalog.find(name).summary),
         tag("p.note", f"This returns {row}:"),
-        tag("pre.command", _command(report, "query", query.name, *settings)),
+        tag("pre.command", _command(report, "query", name, *settings)),
     )
 
 
@@ -171,20 +171,17 @@ def _no_query(report: Report) -> Html:
         source += "SQLite's own checks and the audit's comparison of rows."
     else:
         source += f"the proofs of a {report.target.store.provider} store, which are Python."
-    complaints = (join([line, Html("\n")]) for line in (report.complaints or ())[:_COMPLAINTS])
-    return tag("div", tag("p.note", source), tag("pre", *complaints) if report.complaints else None)
+    complaints = [join([line, Html("\n")]) for line in (report.complaints or ())[:_COMPLAINTS]]
+    return tag("div", tag("p.note", source), tag("pre", *complaints) if complaints else None)
 
 
 def _provenance(report: Report) -> Html:
+    integrity = "failed" if report.complaints else "ok"
     facts = {
         "Provider": report.target.store.provider,
         "Identity": report.identity or "unknown",
         "File": report.target.path,
-        "Integrity check": None
-        if report.complaints is None
-        else "failed"
-        if report.complaints
-        else "ok",
+        "Integrity check": None if report.complaints is None else integrity,
         "Made": f"{lanes.stamp(report.now)} UTC, by loopx-sqlite db report",
     }
     return tag(

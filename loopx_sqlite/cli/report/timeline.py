@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
-from loopx_sqlite.cli.db.sql_rows import clipped
-from loopx_sqlite.cli.report.html import Html, counted, grid, join, tag
+from loopx_sqlite.cli.db.words import clipped, counted
+from loopx_sqlite.cli.report.html import Html, grid, join, tag
 from loopx_sqlite.dba.report.gathering import Report
 from loopx_sqlite.dba.report.timeline import Lane
 from loopx_sqlite.dba.stats import records

@@ -11,15 +11,13 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError
 
+from loopx_sqlite import providers
+from loopx_sqlite.contract.dialect import Dialect, Value
 from loopx_sqlite.contract.errors import InvalidInput
-from loopx_sqlite.contract.queries import POSTGRESQL, SQLITE
-from loopx_sqlite.dba.query import assembly
-from loopx_sqlite.dba.query.readonly import Value
-
-POSTGRESQL_PREFIX = "postgresql/"
 
 _PLACEHOLDER = re.compile(r":([A-Za-z_]\w*)")
 _DESCRIBED = re.compile(r" {2,}(:\w+(?:,? :\w+)*),? *(.*)")
+_CREATED_TABLE = re.compile(r"(?m)^CREATE TABLE (?:IF NOT EXISTS )?(?:\w+\.)?(\w+)")
 _BEFORE_A_TABLE = {"FROM", "JOIN", "INTO", "UPDATE", "TABLE"}
 
 # sqlglot warns about JSON paths and statements that it does not model, and that we never rewrite.
@@ -27,7 +25,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
 class Query:
-    def __init__(self, name: str, text: str, dialect: str = "sqlite") -> None:
+    def __init__(self, name: str, text: str, dialect: Dialect) -> None:
         self.name = name
         self.text = text
         self.dialect = dialect
@@ -60,7 +58,7 @@ class Query:
     @property
     def tables(self) -> list[str]:
         if self._statements is None:
-            known = _tables_of(self.dialect)
+            known = _CREATED_TABLE.findall(self.dialect.queries["schema"])
             names = {
                 word
                 for before, word in pairwise(self._tokens.values())
@@ -107,22 +105,25 @@ class Query:
     @cached_property
     def _tokens(self) -> dict[int, str]:
         """By where they start."""
-        tokens = _tokenizer(self.dialect).tokenize(self.text)
+        tokens = _tokenizer(self.dialect.sqlglot_name).tokenize(self.text)
         return {token.start: token.text for token in tokens}
 
     @cached_property
     def _statements(self) -> list[exp.Expression] | None:
         """None if sqlglot does not know all the syntax."""
+        text = self.filled(dict.fromkeys(self.parameters))
         try:
-            parsed = sqlglot.parse(self.filled(dict.fromkeys(self.parameters)), self.dialect)
+            parsed = sqlglot.parse(text, self.dialect.sqlglot_name)
         except ParseError:
             return None
         found = [s for s in parsed if isinstance(s, exp.Expression) and s.key != "semicolon"]
         return None if any(isinstance(s, exp.Command) for s in found) else found
 
 
-def names() -> list[str]:
-    return [*SQLITE.names(), *(POSTGRESQL_PREFIX + name for name in POSTGRESQL.names())]
+@cache
+def names() -> Mapping[str, Dialect]:
+    """The name of every file, with its dialect."""
+    return {d.prefix + name: d for d in providers.dialects() for name in d.queries.names()}
 
 
 def find(name: str) -> Query:
@@ -134,19 +135,18 @@ def find(name: str) -> Query:
             f"no query is called {name[:80]!r}. {f'Did you mean {near}? ' if near else ''}"
             "`loopx-sqlite db sql` lists them.",
         )
-    if name.startswith(POSTGRESQL_PREFIX):
-        return Query(name, POSTGRESQL[name.removeprefix(POSTGRESQL_PREFIX)], "postgres")
-    return Query(name, assembly.whole_statement(name))
+    dialect = known[name]
+    return Query(name, dialect.statement(name.removeprefix(dialect.prefix)), dialect)
 
 
-def literal(value: Value, dialect: str = "sqlite") -> str:
+def literal(value: Value, dialect: Dialect) -> str:
     """`value` as SQL that is safe to print. Text with control characters is spelled in hex."""
     if isinstance(value, str) and not value.isprintable():
         blob = literal(value.encode("utf-8", "surrogateescape"), dialect)
-        return f"CAST({blob} AS TEXT)" if dialect == "sqlite" else f"convert_from({blob}, 'UTF8')"
+        return dialect.text_format.format(blob)
     if isinstance(value, bytes):
-        return f"x'{value.hex()}'" if dialect == "sqlite" else f"'\\x{value.hex()}'"
-    text = exp.convert(value).sql(dialect)
+        return dialect.blob_format.format(value.hex())
+    text = exp.convert(value).sql(dialect.sqlglot_name)
     return f"({text})" if text.startswith("-") else text  # After a minus it would open a comment.
 
 
@@ -156,8 +156,3 @@ def _tokenizer(dialect: str) -> sqlglot.Tokenizer:
     usual = sqlglot.Dialect.get_or_raise(dialect).tokenizer_class
     thorough: type[sqlglot.Tokenizer] = type("Tokenizer", (usual,), {"COMMANDS": set()})
     return thorough(dialect)
-
-
-def _tables_of(dialect: str) -> set[str]:
-    schema = (SQLITE if dialect == "sqlite" else POSTGRESQL)["schema"]
-    return set(re.findall(r"(?m)^CREATE TABLE (?:IF NOT EXISTS )?(?:\w+\.)?(\w+)", schema))

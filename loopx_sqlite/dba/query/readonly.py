@@ -15,7 +15,6 @@ from loopx_sqlite.sqlite.failures import translate
 from loopx_sqlite.sqlite.hashing import Part, sha256
 
 Row = tuple[Any, ...]
-Value = int | float | str | bytes | None
 
 _READING = {
     apsw.SQLITE_SELECT,

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import apsw
 
+from loopx_sqlite.contract.dialect import Value
 from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.contract.queries import SQLITE
 from loopx_sqlite.dba.query import readonly
-from loopx_sqlite.dba.query.readonly import Value
 
 if TYPE_CHECKING:  # The catalog brings sqlglot, which is slow to import.
     from loopx_sqlite.dba.query.catalog import Query

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
+from loopx_sqlite.contract.evidence import FaultQuery, Mismatch
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.verdict import Remedy
-from loopx_sqlite.dba.query.digests import Mismatch, mismatches
-from loopx_sqlite.dba.query.fault_queries import FaultQuery, queries_that_show
 from loopx_sqlite.dba.report.timeline import Timeline
 from loopx_sqlite.dba.stats import records
 from loopx_sqlite.dba.target import Target
@@ -73,11 +72,9 @@ def gather(target: Target) -> Report:
         report.newest = verdict.last or report.newest
     is_behind = "store_rolled_back" in report.fault_counts
     report.timeline.finish(report.newest + is_behind, report.now)
-    if faults and (database := target.maintenance.database(store)):
-        expected = expectation(target)
-        listed = list(report.faults)
-        report.queries = queries_that_show(database, listed, expected.goal_id, expected.identity)
-        report.digests = mismatches(database, listed)
+    if listed := list(report.faults):
+        report.queries = target.maintenance.queries_that_show(store, listed, expectation(target))
+        report.digests = target.maintenance.mismatches(store, listed)
     return report
 
 

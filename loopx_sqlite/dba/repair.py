@@ -57,6 +57,8 @@ def repair(
         lost = (accept_loss and found.verdict.loss) or []
         possible = ("repair", "repair_from_backup") if backup else ("repair",)
         left = [] if lost else [row for row in found.verdict.faults if row[1] not in possible]
+        if left:  # Only a new file mends these, and it would lack the rows that are left unmended.
+            left += [row for row in found.verdict.faults if row[0].name == "row_unreachable"]
         return found, Repair(found.verdict, left, None, lost, backup_ends)
 
     def has_work(todo: Repair) -> bool:
@@ -93,7 +95,8 @@ def _judge(expected: Expectation, planned: Repair, progress: Progress | None) ->
 
     def judge(mended: str) -> list[Fault]:
         after = verify_file(mended, expected, progress)
-        faults = [f for f, remedy in after.faults if remedy == "repair" or f.cursor not in allowed]
+        new = (row for row in after.faults if row not in planned.left)
+        faults = [f for f, remedy in new if remedy == "repair" or f.cursor not in allowed]
         if not faults and after.last < planned.verdict.last:
             return [Fault(after.last + 1, "commit_missing", "commits")]
         return faults

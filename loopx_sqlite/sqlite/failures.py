@@ -10,6 +10,8 @@ import apsw
 from loopx_sqlite.contract.errors import Busy, Error, Fault, StoreDamaged, StoreUnavailable
 
 BUSY_SECONDS = 5
+# Not a lock, a lack of memory or an I/O error, which may pass. SQLite calls a bad sector corrupt.
+DAMAGE = (apsw.CorruptError, apsw.SQLError, apsw.TooBigError, UnicodeDecodeError)
 
 # SQLite needs 32 KiB for the -shm file, and a small commit about as much again.
 _NEARLY_FULL_BYTES = 256 << 10

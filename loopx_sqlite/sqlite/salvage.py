@@ -26,11 +26,11 @@ from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Entry
 from loopx_sqlite.sqlite import on_disk
 from loopx_sqlite.sqlite.audit import first_page
-from loopx_sqlite.sqlite.audit.raw_store import DAMAGE, CommitRow, RawStore, digest_of
+from loopx_sqlite.sqlite.audit.raw_store import CommitRow, RawStore, digest_of
 from loopx_sqlite.sqlite.audit.scratch import Scratch
 from loopx_sqlite.sqlite.backup import reading_damaged
 from loopx_sqlite.sqlite.connection import Transaction, configure
-from loopx_sqlite.sqlite.failures import translated
+from loopx_sqlite.sqlite.failures import DAMAGE, translated
 
 _SMALLEST_ROW_BYTES = 3 * 64  # Its digests.
 _NO_EDIT = canonical.encode(deltas.wrap([]))  # A checkpoint's commit needs no delta of its own.

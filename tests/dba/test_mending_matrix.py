@@ -50,6 +50,8 @@ def needs_a_backup(damage, newest):
     change = damage.name.rpartition(":")[2]
     if damage.name in ("metadata:deleted", "metadata:root_page_zeroed", "file:halved"):
         return True
+    if damage.name == "commits:root_page_zeroed":
+        return False  # The rows are in the pages below it.
     if damage.table == "metadata":
         return damage.column in ("goal_id", "store_identity") and change != "blob"
     if damage.table != "commits" or change in ("blob", "stray", "altered_behind_index"):

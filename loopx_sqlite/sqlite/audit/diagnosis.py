@@ -12,7 +12,14 @@ from typing import NamedTuple
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.deltas import checkpoint_of
 from loopx_sqlite.contract.errors import Fault
-from loopx_sqlite.sqlite.audit.findings import Finding, Mend, put_commit, put_state, type_faults
+from loopx_sqlite.sqlite.audit.findings import (
+    REBUILD_FILE,
+    Finding,
+    Mend,
+    put_commit,
+    put_state,
+    type_faults,
+)
 from loopx_sqlite.sqlite.audit.losses import Losses
 from loopx_sqlite.sqlite.audit.raw_store import CommitRow, RawStore, StateRow, Unreadable, digest_of
 from loopx_sqlite.sqlite.audit.scratch import Scratch, delta_between
@@ -94,8 +101,12 @@ class Diagnosis:
 
         row = self._store.read_commit(cursor)
         if isinstance(row, CommitRow):
-            self._gaps.pop("commits", None)
             state, findings = self._judge_commit(cursor, row, sources)
+            if cursor in self._store.unreachable:
+                fault = Fault(cursor, "row_unreachable", "commits")
+                findings.insert(0, self._in_gap(fault, REBUILD_FILE))
+            else:
+                self._gaps.pop("commits", None)
         else:
             state, mend = self._replace_commit(cursor, sources)
             fault = Fault(cursor, row.fault if row else "commit_missing", "commits")

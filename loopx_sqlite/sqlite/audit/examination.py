@@ -16,7 +16,7 @@ from loopx_sqlite.sqlite import proofs
 from loopx_sqlite.sqlite.audit.diagnosis import Diagnosis
 from loopx_sqlite.sqlite.audit.findings import REBUILD_FILE, REBUILD_INDEX, Finding, Mend
 from loopx_sqlite.sqlite.audit.losses import Losses
-from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, RawStore, Unreadable
+from loopx_sqlite.sqlite.audit.raw_store import READ_ERRORS, CommitRow, RawStore, Unreadable
 from loopx_sqlite.sqlite.audit.survey import survey
 from loopx_sqlite.sqlite.connection import Database
 from loopx_sqlite.sqlite.walk import walk
@@ -154,8 +154,10 @@ class _Examination:
 
     def _was_committed(self, cursor: int) -> bool:
         """Whether a commit past the end of the history has left a trace."""
-        if self._backup and self._backup.commit(cursor) and not self._store.read_commit(cursor):
+        if isinstance(row := self._store.read_commit(cursor), CommitRow):
+            return cursor in self._store.unreachable  # Any other is a stray, or has just been made.
+        if row is None and self._backup and self._backup.commit(cursor):
             return True
         # A head that was rebuilt one commit short would revive whatever that commit ended.
-        is_in_doubt = cursor > 1 and self._survey.head_faults and not self._store.commit(cursor)
+        is_in_doubt = cursor > 1 and self._survey.head_faults
         return bool(is_in_doubt) and cursor in self._store.index_entries()

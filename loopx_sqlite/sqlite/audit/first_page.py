@@ -17,6 +17,7 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.contract.maintenance import new_copy
 from loopx_sqlite.sqlite import file_bytes
+from loopx_sqlite.sqlite.audit.leaf_pages import TABLE_LEAF
 from loopx_sqlite.sqlite.audit.metadata import names_the_format
 from loopx_sqlite.sqlite.audit.raw_store import RawStore
 from loopx_sqlite.sqlite.connection import FORMAT_VERSION, Transaction
@@ -26,7 +27,7 @@ HEADER_BYTES = 100
 
 _PAGE_SIZES = [512 << shift for shift in range(8)]
 _USUAL_PAGE_SIZE = 4096
-_INTERIOR_PAGE, _LEAF_PAGE = 5, 13
+_INTERIOR_PAGE = 5
 _WAL_MODE = 2
 # A user_version that is left alone: 0 has its own mend, and the others may be other formats.
 _BELIEVED_VERSIONS = range(6)
@@ -110,7 +111,7 @@ def _page_size_by_cells(stored: bytes) -> int | None:
     """A page fills from its end, so its last cell lies in its second half."""
     kind, _, count = struct.unpack_from(">BHH", stored, HEADER_BYTES)
     start = HEADER_BYTES + (12 if kind == _INTERIOR_PAGE else 8)
-    if kind not in (_INTERIOR_PAGE, _LEAF_PAGE) or not 0 < count <= (len(stored) - start) // 2:
+    if kind not in (_INTERIOR_PAGE, TABLE_LEAF) or not 0 < count <= (len(stored) - start) // 2:
         return None
     last = max(struct.unpack_from(f">{count}H", stored, start))
     return next(size for size in _PAGE_SIZES if size > last)

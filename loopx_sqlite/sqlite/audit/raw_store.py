@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from hashlib import sha256
 from itertools import starmap
@@ -12,12 +12,11 @@ import apsw
 
 from loopx_sqlite.contract.errors import StoreDamaged
 from loopx_sqlite.contract.queries import SQLITE
+from loopx_sqlite.sqlite.audit.leaf_pages import LeafPages, leaf_pages
 from loopx_sqlite.sqlite.backup import open_damaged
 from loopx_sqlite.sqlite.connection import Database, Transaction, configure, connect
-from loopx_sqlite.sqlite.failures import is_cut_short
+from loopx_sqlite.sqlite.failures import DAMAGE, is_cut_short
 
-# Not a lock, a lack of memory or an I/O error, which may pass. SQLite calls a bad sector corrupt.
-DAMAGE = (apsw.CorruptError, apsw.SQLError, apsw.TooBigError, UnicodeDecodeError)
 READ_ERRORS = (*DAMAGE, apsw.IOError)
 _PAST_ASCII = b"\x7f"
 _SEEK_BYTES = 28  # Enough of an id to tell the pages of the index apart.
@@ -84,6 +83,9 @@ class RawStore:
         self._database: Database = self._own
         self._tx: Transaction | None = None
         self._raises_failed_reads = False
+        self._resources = ExitStack()
+        self.unreachable: set[int] = set()
+        """The commits that `read_commit` has returned though no search of the table finds them."""
         if shared:
             with suppress(StoreDamaged), shared.transaction() as tx:
                 tx.connection.release_memory()  # Cached pages would hide what the disk has lost.
@@ -102,6 +104,7 @@ class RawStore:
 
     def close(self) -> None:
         self._own.close(checkpoint=False)  # The file may be damaged, or not a store at all.
+        self._resources.close()
 
     @contextmanager
     def snapshot(self) -> Iterator[Transaction]:
@@ -131,6 +134,12 @@ class RawStore:
 
     def read_commit(self, cursor: int) -> CommitRow | Unreadable | None:
         rows = self.rows("audit/read_commit", cursor=cursor)
+        may_be_hidden = rows == Unreadable("file_corrupt") or (
+            not rows and cursor <= self._head_cursor
+        )
+        if may_be_hidden and self._leaves and (cells := self._leaves.commit(cursor)):
+            self.unreachable.add(cursor)
+            return CommitRow(*cells)
         return rows if isinstance(rows, Unreadable) else next(starmap(CommitRow, rows), None)
 
     def read_checkpoint(self, cursor: int) -> StateRow | Unreadable | None:
@@ -150,6 +159,19 @@ class RawStore:
         with self.snapshot() as tx:
             value: int = tx.connection.pragma(name)
         return value
+
+    @cached_property
+    def _head_cursor(self) -> int:
+        head = self.head()
+        return (head and head.cursor) or 0
+
+    @cached_property
+    def _leaves(self) -> LeafPages | None:
+        """They cost a copy of the file, which is not made if its b-trees are sound."""
+        if self.rows("audit/integrity") != [("ok",)]:
+            with suppress(StoreDamaged):
+                return self._resources.enter_context(leaf_pages(self.path))
+        return None
 
     @cached_property
     def indexed_ids(self) -> dict[int, bytes]:

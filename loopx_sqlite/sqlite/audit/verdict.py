@@ -97,15 +97,16 @@ def _assess_rows(
     faults: list[tuple[Fault, Remedy]] = []
     mends: list[Mend] = []
     reach: dict[Fault, int] = {}
-    gap = None
+    latest: dict[str, Fault] = {}  # Of each name, among the faults of whole rows of `commits`.
     with closing(RawStore(path)) as raw:
         for finding in examine(raw, expected, losses, counter, backup):
             fault = finding.fault
             if not finding.is_repeat:
                 faults.append((fault, _remedy(finding, has_backup=backup is not None)))
-                gap = fault if fault.place == "commits" else gap
-            elif gap and fault.cursor and fault[1:] == gap[1:]:
-                reach[gap] = fault.cursor
+                if fault.place == "commits":
+                    latest[fault.name] = fault
+            elif fault.place == "commits" and fault.cursor:
+                reach[latest[fault.name]] = fault.cursor
             if with_mends and finding.mend:
                 mends.append(finding.mend)
     complaints = integrity_complaints(path)

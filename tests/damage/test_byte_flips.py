@@ -30,11 +30,14 @@ def places_of_ids(specimen):
             yield at + len(request.operation_id) // 2, cursor
 
 
-def verdict(specimen, offset, mask, cursor):
+def verdict(specimen, offset, mask, cursor, is_sampled):
     specimen.reset()
     testing.flip_byte(specimen.path, offset, mask)
     whole = lambda goal: goal.authority.store().scan(0, specimen.newest), specimen.page
     calls = {"scan all": whole} | specimen.calls(cursor)
+    if is_sampled:
+        reading = list(calls)[offset % (len(calls) - 1)]
+        calls = {name: calls[name] for name in (reading, "renew")}
     goal, result = specimen.open(), "true answers"
     for name, (call, truth) in calls.items():
         before = testing.snapshot(specimen.path) if name == "renew" else None
@@ -51,14 +54,14 @@ def verdict(specimen, offset, mask, cursor):
     return result
 
 
-def run(specimen, cases, watchdog):
+def run(specimen, cases, watchdog, is_sampled=False):
     ids, totals = list(places_of_ids(specimen)), Counter()
     for offset, mask in cases:
         watchdog()
         # Ask about the commit that the flip most likely hit.
         _, cursor = min(ids, key=lambda place: abs(place[0] - offset))
         try:
-            totals[verdict(specimen, offset, mask, cursor)] += 1
+            totals[verdict(specimen, offset, mask, cursor, is_sampled)] += 1
         except Exception as failure:
             failure.add_note(f"byte {offset} flipped with mask {mask}")
             raise
@@ -68,7 +71,10 @@ def run(specimen, cases, watchdog):
 
 @pytest.mark.parametrize("count", [120, pytest.param(10_000, marks=pytest.mark.soak)])
 def test_a_flipped_byte_gives_true_answers_or_refusals(any_specimen, count, watchdog):
-    totals = run(any_specimen, flips(any_specimen, count, seed=count), watchdog)
+    # Every call on a File store begins with the same proof of the whole document, and that is
+    # nearly all of its time. So in the long run a flip meets one of the reads, and the renewal.
+    is_sampled = any_specimen.provider == "file" and count > 1000
+    totals = run(any_specimen, flips(any_specimen, count, seed=count), watchdog, is_sampled)
 
     assert totals["refused"] > count * (0.99 if any_specimen.provider == "file" else 0.3)
 

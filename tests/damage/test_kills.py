@@ -73,7 +73,7 @@ def test_a_kill_at_a_random_moment_loses_no_acknowledged_renewal(specimen_of, pr
 
     def work(acknowledge):
         goal = specimen.open()
-        for version in range(specimen.version, specimen.version + 10_000):
+        for version in count(specimen.version):
             specimen.renew(goal, version)
             acknowledge()
 

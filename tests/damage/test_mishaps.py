@@ -81,6 +81,7 @@ VISITOR = """
 import apsw, fcntl, sys
 for line in sys.stdin:
     visit = apsw.Connection(sys.argv[1])
+    visit.set_busy_timeout(120_000)  # Another process may be opening or closing the store.
     cursor = visit.execute("SELECT cursor FROM head").get
     visit.close()
     with open(sys.argv[1], "r+b") as file:

@@ -11,6 +11,7 @@ import pytest
 from loopx_sqlite import testing
 from loopx_sqlite.cli.base import GOAL_ID_VARIABLE
 from loopx_sqlite.goals import witness
+from loopx_sqlite.goals.layout import Layout
 from tests.support.cli import call, shown_on_a_terminal
 from tests.support.goals import GOAL_ID, PROVIDERS, Project
 from tests.support.postgres import postgres_dsn, postgres_server  # noqa: F401
@@ -21,6 +22,7 @@ from loopx_sqlite import Goal
 registry, goal_id, todo_id = sys.argv[1:]
 holder = {"owner": "agent-a", "idempotency_key": "execution-a", "ttl_seconds": 600}
 with Goal.open(goal_id, registry) as goal:
+    goal.authority.lock = goal.authority.layout.maintenance_lock(120)
     goal.acquire(todo_id, **holder)
     print(flush=True)
     for version in itertools.count(1):
@@ -156,7 +158,9 @@ def test_progress_shows_on_a_terminal_and_nowhere_else(tmp_path):
     assert verify(path).stderr == ""
 
 
-def test_verify_and_repair_work_while_eight_writers_renew(tmp_path):
+def test_verify_and_repair_work_while_eight_writers_renew(tmp_path, monkeypatch):
+    # On a busy machine a turn can take longer to come than the usual wait, as in RENEWER.
+    monkeypatch.setattr(Layout.maintenance_lock, "__defaults__", (120,))
     todos = [f"todo_number{number}" for number in range(8)]
     with Project(tmp_path, todos=todos, real_time=True) as project:
         command = [sys.executable, "-c", RENEWER, project.registry, GOAL_ID]
@@ -170,9 +174,9 @@ def test_verify_and_repair_work_while_eight_writers_renew(tmp_path):
                 seen.add(int(result.json["last_cursor"]))
                 assert [writer.poll() for writer in writers] == [None] * 8
 
-            with closing(apsw.Connection(project.store_path)) as connection:
-                connection.set_busy_timeout(30_000)
-                connection.execute("DELETE FROM checkpoints WHERE cursor = 1")
+            # SQLite's own lock has no queue, so take a turn with the writers.
+            with project.layout.maintenance_lock():
+                testing.delete_row(project.store_path, "checkpoints", 1)
             mended = project.call("db repair --execute").json
             assert mended["executed"], mended
             while project.head().cursor < int(mended["last_cursor"]) + 16:

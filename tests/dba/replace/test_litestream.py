@@ -5,6 +5,7 @@ It listens and connects nowhere unless its configuration says so, and this one d
 
 import json
 import os
+import re
 import subprocess
 import time
 from contextlib import closing
@@ -21,18 +22,45 @@ from tests.dba.replace.test_restore import works
 pytestmark = pytest.mark.system
 
 PAGE_BYTES = 4096
+PATIENCE_SECONDS = 180  # Only so that a failure ends.
+
+
+def wait_until(condition, complaint):
+    """Returns what `condition` gave."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, complaint
+        time.sleep(0.05)
+    return found
 
 
 class Litestream:
     def __init__(self, project):
         self._project, self._path, self._process = project, project.store_path, None
         self._config = project.directory / "litestream.yml"
+        self._log = project.directory / "litestream.log"
 
     def start(self, replica="replica"):
         database = {"path": self._path, "replica": {"path": f"{self._project.directory}/{replica}"}}
         database["monitor-interval"] = database["replica"]["sync-interval"] = "50ms"
-        self._config.write_text(json.dumps({"dbs": [database]}))
-        self._process = subprocess.Popen(self._command("replicate"), env={})
+        database["checkpoint-interval"] = "24h"  # The WAL keeps its commits, however slow a test.
+        logging = {"level": "debug", "type": "json"}
+        self._config.write_text(json.dumps({"logging": logging, "dbs": [database]}))
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(self._command("replicate"), env={}, stdout=log)
+
+    def wait_for_a_round(self):
+        """Until it has made a whole new attempt to sync the store, whatever came of that."""
+
+        def rounds():
+            return len(re.findall(rb'"msg":"sync(?: error)?"', self._log.read_bytes()))
+
+        wanted = rounds() + 2  # The first may have begun already.
+        wait_until(lambda: rounds() >= wanted, "Litestream made no further attempt")
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
 
     def kill(self):
         if self._process:
@@ -44,16 +72,17 @@ class Litestream:
 
     def copy(self):
         """A file made from the replica, once that has every commit."""
-        wanted, deadline = history(self._project), time.monotonic() + 30
-        while True:
+        wanted = history(self._project)
+
+        def restored():
             path = f"{self._project.directory}/copy-{time.monotonic_ns()}.sqlite"
-            if self.run("restore", "-o", path) == 0:
-                with closing(file_target(path).store) as store:
-                    # The replica passes through any damage that a test has done and mended.
-                    if not list(store.audit()) and history_of(store) == wanted:
-                        return path
-            assert time.monotonic() < deadline, "the replica never caught up"
-            time.sleep(0.1)
+            if self.run("restore", "-o", path) != 0:
+                return None
+            with closing(file_target(path).store) as store:
+                # The replica passes through any damage that a test has done and mended.
+                return not list(store.audit()) and history_of(store) == wanted and path
+
+        return wait_until(restored, "the replica never caught up")
 
     def _command(self, name, *more):
         assert "LITESTREAM" in os.environ, 'run: eval "$(tools/litestream/setup)"'
@@ -134,7 +163,7 @@ def test_a_repair_from_the_replica_mends_a_lost_page_and_keeps_its_tables(projec
 def test_it_follows_a_repair_without_a_restart(project, litestream):
     copy = litestream.copy()
     with closing(apsw.Connection(project.store_path)) as database:
-        database.set_busy_timeout(5000)
+        database.set_busy_timeout(PATIENCE_SECONDS * 1000)
         database.execute("UPDATE commits SET receipts = '[]' WHERE cursor > 5")
 
     ok(project.call("db repair", "--from", copy, "--execute"))
@@ -150,9 +179,8 @@ def test_a_restore_says_to_start_it_afresh_and_is_unharmed_until_then(project, l
 
     assert restore(project, "current")["replicated_by"] == "Litestream"
     assert works(project)
-    time.sleep(0.5)  # Several of its rounds, on the file that has been set aside.
-    litestream._process.terminate()
-    litestream._process.wait()
+    litestream.wait_for_a_round()  # On the file that has been set aside.
+    litestream.stop()
     ok(project.call("db verify"))
 
     assert litestream.run("reset") == 0
@@ -162,9 +190,10 @@ def test_a_restore_says_to_start_it_afresh_and_is_unharmed_until_then(project, l
 
 
 def test_a_move_says_to_stop_it(project, litestream):
+    litestream.copy()
     before = history(project)
     assert move(project, "file")["replicated_by"] == "Litestream"
     assert history(project) == before
     assert project.renew(6).status == "applied"
-    time.sleep(0.5)
+    litestream.wait_for_a_round()
     assert project.layout.local_stores().keys() == {"file"}

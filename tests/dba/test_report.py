@@ -164,6 +164,39 @@ def test_a_rolled_back_goal_is_not_called_sound_and_shows_no_lease_as_live(tmp_p
     assert "live" not in Page((tmp_path / "r.html").read_text()).texts
 
 
+def test_the_report_marks_the_commits_that_the_log_marks_as_lost(tmp_path):
+    with Project(tmp_path) as project:
+        project.acquire()
+        for version in range(1, 5):
+            project.clock.now += 10
+            project.renew(version)
+        for cursor in (5, 6):
+            testing.delete_row(project.store_path, "commits", cursor)
+        assert project.call("db repair --accept-loss --execute").status == 0
+
+        log = project.call("db log", output="markdown").stdout.splitlines()
+        made = project.call("db report", "--to", tmp_path / "r.html").json
+        said = project.call("db report", "--to", tmp_path / "r.html", output="markdown").stdout
+
+    assert [line.split()[0] for line in log if "(lost)" in line] == ["6", "5"]
+    assert (made["sound"], made["lost_cursors"]) == (True, [["5", "6"]])
+    assert "A repair gave up 2 commits as lost: cursors 5 to 6." in said
+    marks = {("title", "cursors 1 to 9: lost"), ("class", "track gaps")}
+    assert marks <= Page((tmp_path / "r.html").read_text()).attributes
+
+
+@pytest.mark.parametrize("suffix", ["sqlite", "json"])
+def test_a_window_is_sound_only_if_each_of_its_commits_proves(tmp_path, suffix):
+    path = testing.build(tmp_path / f"store.{suffix}", 140)
+    for damage in testing.damages(path, [70]):
+        if damage.name.endswith(".events@70:altered"):
+            damage.apply(path)
+
+    found = gather(path)
+
+    assert (found.newest, found.proved_windows, found.damaged_windows) == (140, {1, 129}, {65})
+
+
 def test_only_an_earlier_report_is_replaced(sound, tmp_path):
     store = testing.copy(sound, tmp_path / "store.html")
     other = testing.copy(sound, tmp_path / "other.html")

@@ -3,15 +3,13 @@
 from typing import Any
 
 from loopx_sqlite.cli.base import printable, with_global_options
-from loopx_sqlite.cli.db.words import counted
+from loopx_sqlite.cli.db.words import counted, listed_cursors
 from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.contract.verdict import LostCommit, Verdict
 from loopx_sqlite.dba import loss
 from loopx_sqlite.dba.repair import Repair
 from loopx_sqlite.dba.target import Target
-
-_RUNS_SHOWN = 10
 
 
 def after_verify(target: Target, verdict: Verdict) -> list[str]:
@@ -68,10 +66,6 @@ def loss_json(lost: list[LostCommit]) -> dict[str, Any]:
     }
 
 
-def span(first: int, last: int) -> str:
-    return str(first) if first == last else f"{first} to {last}"
-
-
 def _last_resort(
     target: Target, verdict: Verdict, reason: str, backup: str | None = None, ends: int = 0
 ) -> list[str]:
@@ -88,7 +82,7 @@ def _loss_text(lost: list[LostCommit], tense: str) -> str:
     tense = "was" if (tense, count) == ("were", 1) else tense
     sentences = [
         f"{counted(count, 'commit')} that cannot be proved {tense} given up: "
-        f"{_cursors([cursor for cursor, _ in lost])}. Every Todo and lease stays as it is now, and "
+        f"{listed_cursors([cursor for cursor, _ in lost])}. Every Todo and lease stays as it is now, and "
         "every other request still replays."
     ]
     if ids_lost < count:
@@ -103,7 +97,7 @@ def _loss_text(lost: list[LostCommit], tense: str) -> str:
         )
     if prunes:
         sentences.append(
-            f"The finished Todos that were pruned at {_cursors(prunes)} go too: they can no "
+            f"The finished Todos that were pruned at {listed_cursors(prunes)} go too: they can no "
             "longer be shown or waited for, and their ids can be added again."
         )
     return " ".join(sentences)
@@ -171,13 +165,6 @@ def _provable_cursor(target: Target) -> int | None:
 
 def _some(part: int, whole: int) -> str:
     return "that commit" if whole == 1 else "each" if part == whole else f"{part:,} of them"
-
-
-def _cursors(cursors: list[int]) -> str:
-    runs = loss.runs(cursors)
-    shown = ", ".join(span(*run) for run in runs[:_RUNS_SHOWN])
-    more = " and more, which --format json lists" * (len(runs) > _RUNS_SHOWN)
-    return f"cursor{'s' * (len(cursors) > 1)} {shown}{more}"
 
 
 def _repair(target: Target, backup: str | None = None) -> str:

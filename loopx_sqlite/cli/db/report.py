@@ -29,6 +29,7 @@ def report_command(goal_id: str | None, path: str | None, to: str) -> None:
       loopx-sqlite db report --goal-id example-goal --to report.html
     """
     from loopx_sqlite.cli.report.page import page, verdict
+    from loopx_sqlite.dba.loss import runs_json
     from loopx_sqlite.dba.report import gathering as report
 
     to = os.path.abspath(to)
@@ -42,5 +43,6 @@ def report_command(goal_id: str | None, path: str | None, to: str) -> None:
         "sound": found.is_sound,
         "commits": found.newest,
         "fault_count": found.fault_counts.total(),
+        "lost_cursors": runs_json(found.lost),
     }
     respond(payload, lambda: f"{': '.join(verdict(found))}\nWrote {printable(to)}")

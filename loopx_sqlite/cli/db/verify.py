@@ -9,7 +9,7 @@ from loopx_sqlite.cli.base import Command, execute_option, format_option, printa
 from loopx_sqlite.cli.db import remedies
 from loopx_sqlite.cli.db.progress import progress_line
 from loopx_sqlite.cli.db.target import Target, open_target, target_options
-from loopx_sqlite.cli.db.words import MENDED_BY, counted
+from loopx_sqlite.cli.db.words import MENDED_BY, counted, span
 from loopx_sqlite.cli.table import table
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.evidence import Mismatch
@@ -221,7 +221,7 @@ def _outcome(target: Target, done: Repair) -> str:
 
 
 def _table(verdict: Verdict) -> str:
-    spans = {fault: remedies.span(fault.cursor or 0, last) for fault, last in verdict.reach.items()}
+    spans = {fault: span(fault.cursor or 0, last) for fault, last in verdict.reach.items()}
     rows = [(spans.get(f, f.cursor), f.name, f.place, MENDED_BY[by]) for f, by in verdict.faults]
     complaints = [f"  {printable(line)}" for line in verdict.complaints or ()]
     return _paragraphs(

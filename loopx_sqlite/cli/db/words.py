@@ -1,6 +1,7 @@
 """Numbers, sizes and long texts, as the `db` commands and the report write them."""
 
 from loopx_sqlite.contract.verdict import Remedy
+from loopx_sqlite.dba.loss import runs
 
 MENDED_BY: dict[Remedy, str] = {
     "repair": "repair",
@@ -8,10 +9,22 @@ MENDED_BY: dict[Remedy, str] = {
     "accept_loss": "repair --accept-loss",
     "restore": "restore",
 }
+_RUNS_SHOWN = 10
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def listed_cursors(cursors: list[int]) -> str:
+    found = runs(cursors)
+    shown = ", ".join(span(*run) for run in found[:_RUNS_SHOWN])
+    more = " and more, which --format json lists" * (len(found) > _RUNS_SHOWN)
+    return f"cursor{'s' * (len(cursors) > 1)} {shown}{more}"
 
 
 def clipped(text: str, width: int) -> str:

@@ -5,10 +5,10 @@ import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from loopx_sqlite.cli.db.words import MENDED_BY, counted, size
+from loopx_sqlite.cli.db.words import MENDED_BY, counted, listed_cursors, size
 from loopx_sqlite.cli.report import timeline as lanes
 from loopx_sqlite.cli.report.html import Html, grid, join, tag
-from loopx_sqlite.contract.deltas import WINDOW
+from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.evidence import FaultQuery, Mismatch
 from loopx_sqlite.dba.report.gathering import SIGNATURE, Report
@@ -46,6 +46,14 @@ def page(report: Report) -> str:
 
 
 def verdict(report: Report) -> tuple[str, str]:
+    word, sentence = _audit_verdict(report)
+    if report.lost:
+        given_up = counted(len(report.lost), "commit")
+        sentence += f" A repair gave up {given_up} as lost: {listed_cursors(report.lost)}."
+    return word, sentence
+
+
+def _audit_verdict(report: Report) -> tuple[str, str]:
     if set(report.fault_counts) == {"store_rolled_back"}:
         return "Rolled back", "the store proves itself, but lacks a commit that this Goal made."
     if report.faults:
@@ -92,22 +100,31 @@ def _windows(report: Report) -> Html:
     per_cell = -(-total // _CELLS)
     stride = per_cell * WINDOW
     bad = {start for start in report.damaged_windows if start <= report.newest}
-    good = report.proved_windows - bad
-    damaged, proved = (Counter((start - 1) // stride for start in each) for each in (bad, good))
+    with_loss = set(map(checkpoint_of, report.lost)) - bad
+    good = report.proved_windows - bad - with_loss
+    damaged, lost, proved = (
+        Counter((start - 1) // stride for start in each) for each in (bad, with_loss, good)
+    )
     cells = []
     for cell, first in enumerate(range(1, report.newest + 1, stride)):
         last = min(first + stride - 1, report.newest)
-        whole = proved[cell] * WINDOW > last - first
-        health = "damaged" if damaged[cell] else "sound" if whole else "unproved"
+        is_whole = proved[cell] * WINDOW > last - first
+        worst_first = {"damaged": damaged[cell], "lost": lost[cell], "sound": is_whole}
+        health = next(filter(worst_first.get, worst_first), "unproved")
         title, label = f"cursors {first} to {last}: {health}", f"{first}\N{EN DASH}{last}"
         link = {"href": "#faults"} if damaged[cell] else {}
         cells.append(tag(f"a.{health}", label if total <= 48 else None, title=title, **link))
-    counts = {"sound": len(good), "damaged": len(bad), "unproved": total - len(good) - len(bad)}
+    counts = {"sound": len(good), "damaged": len(bad)}
+    if with_loss:
+        counts["lost"] = len(with_loss)
+    counts["unproved"] = total - sum(counts.values())
     legend = (tag("span", tag(f"i.{health}"), f"{n:,} {health}") for health, n in counts.items())
     note = (
         f"A window is a checkpoint and the commits replayed from it, {WINDOW} in all. "
         "Each is proved on its own."
     )
+    if with_loss:
+        note += " One marked lost has placeholders for commits that a repair gave up."
     if counts["unproved"]:
         note += " An unproved one has no fault on record, but other damage stops its proof."
     if per_cell > 1:

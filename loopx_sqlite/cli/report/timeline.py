@@ -68,7 +68,7 @@ def section(report: Report) -> Html:
         notes.append(f"These are the {_LANES} Todos held last, of {len(by_recency):,}.")
     if any(len(lane.owners) > _BARS_PER_LANE for _, lane in lanes):
         notes.append("In a crowded lane, each slice shows the agent that held it longest.")
-    if not report.is_sound:
+    if report.lost or not report.is_sound:
         notes.append("Commits that could not be proved are left out.")
     return join(
         [

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from loopx_sqlite.contract import files
+from loopx_sqlite.contract import files, lost
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged, StoreUnsupported
 from loopx_sqlite.contract.evidence import FaultQuery, Mismatch
@@ -38,6 +38,8 @@ class Report:
     damaged_windows: set[int] = field(default_factory=set)
     proved_windows: set[int] = field(default_factory=set)
     """Both hold the cursor at which a window starts."""
+    lost: list[int] = field(default_factory=list)
+    """The cursors of the commits that `db repair --accept-loss` gave up."""
     timeline: Timeline = field(default_factory=Timeline)
     state: Projection = EMPTY
     """The newest that could be proved."""
@@ -55,13 +57,16 @@ def gather(target: Target) -> Report:
         report.goal_id = report.goal_id or store.goal_id
 
     # The states come first, so that the audit covers every commit shown while writers go on.
+    proved_in_window: Counter[int] = Counter()
     with suppress(StoreDamaged, StoreUnsupported):
-        report.newest, states = target.maintenance.provable_states(store)
-        for cursor, state in states:
-            report.timeline.observe(cursor, records(state.member("leases")))
-            report.state = state
-            if cursor % WINDOW == 0 or cursor == report.newest:
-                report.proved_windows.add(checkpoint_of(cursor))
+        for entry, state in target.maintenance.provable_commits(store, report.goal_id or ""):
+            report.newest = entry.cursor
+            proved_in_window[checkpoint_of(entry.cursor)] += 1
+            if is_lost := lost.is_placeholder(entry):
+                report.lost.append(entry.cursor)
+            if not is_lost or entry.receipts[0].get("has_own_state"):
+                report.timeline.observe(entry.cursor, records(state.member("leases")))
+                report.state = state
 
     verdict = verify(target)
     report.faults, report.complaints = dict(verdict.faults[:_LISTED_FAULTS]), verdict.complaints
@@ -70,6 +75,9 @@ def gather(target: Target) -> Report:
     report.damaged_windows = {checkpoint_of(f.cursor) for f in faults if f.cursor and f.cursor > 0}
     if faults:  # The newest row may be a stray, or the newest commits may be lost.
         report.newest = verdict.last or report.newest
+    for start, count in proved_in_window.items():
+        if count >= min(WINDOW, report.newest - start + 1):
+            report.proved_windows.add(start)
     is_behind = "store_rolled_back" in report.fault_counts
     report.timeline.finish(report.newest + is_behind, report.now)
     if listed := list(report.faults):

@@ -41,7 +41,7 @@ PROVIDER_PACKAGES = {"sqlite", "postgresql", "nokv", "file_provider"}
 # What the manual gives to SQLite alone.
 SQLITE_ONLY = re.compile(
     r"""loopx_sqlite\.(
-        dba\.query\..* | cli\.db\.sql.*   # db sql, db query, db shell
+        dba\.query\.(readonly|trace)      # db query, db shell, db trace
         | dba\.repair                     # db repair
         | testing | testing\.disk         # set_cell, FaultyDisk and the like
     )""",

@@ -42,7 +42,6 @@ REPLACED_WHILE_READ = "the original was replaced while it was being read"
 PAGE_COMMITS = 4 * WINDOW
 
 _PAGE_BYTES = 16 << 20
-_STATE_BYTES_AT_ONCE = 4 << 20
 _S = TypeVar("_S", bound=Store)
 
 
@@ -93,12 +92,6 @@ class Maintenance(ABC, Generic[_S]):
 
     def state_at(self, store: _S, cursor: int) -> Projection:
         return store.scan(cursor - 1, 1).transactions[0][1]
-
-    def provable_states(self, store: _S) -> tuple[int, Iterator[StateAt]]:
-        """The newest cursor, and the states up to it. Those that damage hides are left out."""
-        if (head := store.head()) is None:
-            return 0, iter(())
-        return head.cursor, _scanned_states(store, head)
 
     def transactions(self, store: _S, after: int, head: Head) -> Iterator[Proved]:
         """The proved commits past the cursor `after`, up to `head`, in bounded memory."""
@@ -281,10 +274,6 @@ def discard_store(path: str, side_files: tuple[str, ...]) -> None:
         files.discard(path + suffix)
 
 
-def states_at_once(state_bytes: int) -> int:
-    return min(max(_STATE_BYTES_AT_ONCE // (state_bytes + 1), 1), WINDOW)
-
-
 def sqlite_required(store: Store, purpose: str) -> InvalidInput:
     return InvalidInput(
         "sqlite_store_required",
@@ -315,16 +304,6 @@ def not_verified(reason: str) -> Error:
         f"the copy failed its check: {reason}. It was not used, and the Goal is as it was. "
         "Check the disk, then try again.",
     )
-
-
-def _scanned_states(store: Store, head: Head) -> Iterator[StateAt]:
-    step = states_at_once(len(head.projection.text))
-    for start in range(1, head.cursor + 1, WINDOW):
-        end = min(start + WINDOW, head.cursor + 1)
-        with suppress(StoreDamaged):
-            for first in range(start, end, step):
-                for entry, state in store.scan(first - 1, min(step, end - first)).transactions:
-                    yield entry.cursor, state
 
 
 def _is_linked(path: str, other: str) -> bool:

@@ -1,13 +1,13 @@
 """What giving up commits means to a Goal: the record of it, its pruned Todos and its witness."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 
 from loopx_sqlite.contract import files
 from loopx_sqlite.contract.errors import InvalidInput, StoreDamaged
 from loopx_sqlite.contract.store import Commit, Store
 from loopx_sqlite.contract.verdict import LostCommit
+from loopx_sqlite.dba.cursor_runs import runs, runs_json
 from loopx_sqlite.dba.replace import history_copy
 from loopx_sqlite.dba.target import Target
 from loopx_sqlite.goals import witness
@@ -17,21 +17,6 @@ from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.promoted import pruned_index
 
 _PRUNE = retention.operation_id(0).removesuffix("0")
-
-
-def runs(cursors: Iterable[int]) -> list[list[int]]:
-    """The first and the last of each run of consecutive cursors."""
-    found: list[list[int]] = []
-    for cursor in cursors:
-        if found and found[-1][1] == cursor - 1:
-            found[-1][1] = cursor
-        else:
-            found.append([cursor, cursor])
-    return found
-
-
-def runs_json(cursors: Iterable[int]) -> list[list[str]]:
-    return [[str(first), str(last)] for first, last in runs(cursors)]
 
 
 def prunes(loss: list[LostCommit]) -> list[int]:

@@ -67,12 +67,6 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
         with _snapshot(store) as tx:
             return Projection(proofs.prove_states(tx, cursor, cursor)[0])
 
-    def provable_states(self, store: SqliteStore) -> tuple[int, Iterator[StateAt]]:
-        with _snapshot(store) as tx:
-            newest = tx.first("read_extent", start=1)[0]
-        found = salvage.provable_commits(store.path, 1, newest)
-        return newest, ((entry.cursor, state) for entry, state in found)
-
     def measure(self, store: SqliteStore) -> JsonObject:
         """Pages, the WAL, and the share of each table and index."""
         wal_bytes = self.wal_bytes(store.path)

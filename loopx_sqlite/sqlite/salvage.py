@@ -15,13 +15,7 @@ import apsw
 from loopx_sqlite.contract import canonical, deltas
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import StoreDamaged
-from loopx_sqlite.contract.maintenance import (
-    LAST_CURSOR,
-    UNREADABLE,
-    Proved,
-    StateAt,
-    states_at_once,
-)
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, UNREADABLE, Proved, StateAt
 from loopx_sqlite.contract.projection import EMPTY, Projection
 from loopx_sqlite.contract.store import Entry
 from loopx_sqlite.sqlite import on_disk
@@ -33,6 +27,7 @@ from loopx_sqlite.sqlite.connection import Transaction, configure
 from loopx_sqlite.sqlite.failures import DAMAGE, translated
 
 _SMALLEST_ROW_BYTES = 3 * 64  # Its digests.
+_STATE_BYTES_AT_ONCE = 4 << 20
 _NO_EDIT = canonical.encode(deltas.wrap([]))  # A checkpoint's commit needs no delta of its own.
 
 
@@ -84,7 +79,8 @@ class _DamagedFile:
                     yield from self._prove({start: row._replace(delta=_NO_EDIT)}, checkpoint)[0]
                 cursor, known = start + 1, checkpoint
             while known and cursor <= end:
-                run = range(cursor, min(cursor + states_at_once(len(known)), end + 1))
+                at_once = max(_STATE_BYTES_AT_ONCE // len(known), 1)
+                run = range(cursor, min(cursor + at_once, end + 1))
                 proved, known = self._prove({each: self._store.commit(each) for each in run}, known)
                 yield from (commit for commit in proved if commit[0].cursor >= first)
                 cursor = run.stop

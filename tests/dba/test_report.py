@@ -4,17 +4,18 @@ import os
 import shlex
 from contextlib import closing
 from html.parser import HTMLParser
+from itertools import repeat
 
 import pytest
 
 from loopx_sqlite import testing
 from loopx_sqlite.cli.report.page import page
-from loopx_sqlite.contract import maintenance
 from loopx_sqlite.contract.errors import Fault
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.dba.report import gathering as report
 from loopx_sqlite.dba.report.timeline import Lane
 from loopx_sqlite.dba.target import file_target, goal_target
+from loopx_sqlite.sqlite import salvage
 from tests.support.cli import call
 from tests.support.goals import PROVIDERS, START, Project
 
@@ -48,12 +49,14 @@ def sound(tmp_path_factory):
     return testing.build(tmp_path_factory.mktemp("report") / "sound.sqlite", 140)
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
-@pytest.mark.parametrize("bytes_at_once", [1, 10_000, 1 << 20])
+@pytest.mark.parametrize(
+    ("provider", "bytes_at_once"),
+    [("sqlite", 1), ("sqlite", 10_000), *zip(PROVIDERS, repeat(1 << 20))],
+)
 def test_the_timeline_tells_each_holding_and_how_it_ended(
     tmp_path, provider, bytes_at_once, monkeypatch
 ):
-    monkeypatch.setattr(maintenance, "_STATE_BYTES_AT_ONCE", bytes_at_once)
+    monkeypatch.setattr(salvage, "_STATE_BYTES_AT_ONCE", bytes_at_once)
     with Project(tmp_path, provider) as project:
         steps = [
             (0, lambda: project.acquire()),

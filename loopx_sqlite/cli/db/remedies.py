@@ -8,6 +8,7 @@ from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.contract.verdict import LostCommit, Verdict
 from loopx_sqlite.dba import loss
+from loopx_sqlite.dba.cursor_runs import runs_json
 from loopx_sqlite.dba.repair import Repair
 from loopx_sqlite.dba.target import Target
 
@@ -59,7 +60,7 @@ def after_repair(target: Target, done: Repair, backup: str | None) -> list[str]:
 def loss_json(lost: list[LostCommit]) -> dict[str, Any]:
     return {
         "commits": len(lost),
-        "cursors": loss.runs_json(cursor for cursor, _ in lost),
+        "cursors": runs_json(cursor for cursor, _ in lost),
         "operation_ids": {str(cursor): name for cursor, name in lost if name},
         "operation_ids_lost": loss.ids_lost(lost),
         "prunes": list(map(str, loss.prunes(lost))),
@@ -82,8 +83,8 @@ def _loss_text(lost: list[LostCommit], tense: str) -> str:
     tense = "was" if (tense, count) == ("were", 1) else tense
     sentences = [
         f"{counted(count, 'commit')} that cannot be proved {tense} given up: "
-        f"{listed_cursors([cursor for cursor, _ in lost])}. Every Todo and lease stays as it is now, and "
-        "every other request still replays."
+        f"{listed_cursors([cursor for cursor, _ in lost])}. Every Todo and lease stays as it is "
+        "now, and every other request still replays."
     ]
     if ids_lost < count:
         sentences.append(

@@ -29,7 +29,7 @@ def report_command(goal_id: str | None, path: str | None, to: str) -> None:
       loopx-sqlite db report --goal-id example-goal --to report.html
     """
     from loopx_sqlite.cli.report.page import page, verdict
-    from loopx_sqlite.dba.loss import runs_json
+    from loopx_sqlite.dba.cursor_runs import runs_json
     from loopx_sqlite.dba.report import gathering as report
 
     to = os.path.abspath(to)

@@ -1,7 +1,7 @@
 """Numbers, sizes and long texts, as the `db` commands and the report write them."""
 
 from loopx_sqlite.contract.verdict import Remedy
-from loopx_sqlite.dba.loss import runs
+from loopx_sqlite.dba.cursor_runs import runs
 
 MENDED_BY: dict[Remedy, str] = {
     "repair": "repair",

@@ -13,7 +13,7 @@ from loopx_sqlite.sqlite import salvage
 from tests.support.cli import call
 from tests.support.goals import Project
 
-NEWEST = 70
+NEWEST = 100
 PAGE_BYTES = 512  # So that a short history has two levels of inner pages, and rows that overflow.
 
 

@@ -188,16 +188,22 @@ def test_the_report_marks_the_commits_that_the_log_marks_as_lost(tmp_path):
     assert marks <= Page((tmp_path / "r.html").read_text()).attributes
 
 
-@pytest.mark.parametrize("suffix", ["sqlite", "json"])
-def test_a_window_is_sound_only_if_each_of_its_commits_proves(tmp_path, suffix):
-    path = testing.build(tmp_path / f"store.{suffix}", 140)
-    for damage in testing.damages(path, [70]):
-        if damage.name.endswith(".events@70:altered"):
-            damage.apply(path)
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_damaged_goal_still_shows_the_holdings_that_prove(tmp_path, provider):
+    with Project(tmp_path, provider) as project:
+        project.acquire()
+        project.release(1)
+        project.goal.close()
+        for damage in testing.damages(project.store_path, [2]):
+            if damage.name.endswith(".events@2:altered"):
+                damage.apply(project.store_path)
+        with closing((target := goal_target(project.goal)).store):
+            found = report.gather(target)
 
-    found = gather(path)
-
-    assert (found.newest, found.proved_windows, found.damaged_windows) == (140, {1, 129}, {65})
+    assert (found.newest, found.proved_windows, found.damaged_windows) == (5, set(), {1})
+    assert [(held.owner, held.ending) for held in found.timeline.recent] == [
+        ("agent-a", "released")
+    ]
 
 
 def test_only_an_earlier_report_is_replaced(sound, tmp_path):

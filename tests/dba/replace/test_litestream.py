@@ -5,7 +5,6 @@ It listens and connects nowhere unless its configuration says so, and this one d
 
 import json
 import os
-import re
 import subprocess
 import time
 from contextlib import closing
@@ -38,27 +37,16 @@ class Litestream:
     def __init__(self, project):
         self._project, self._path, self._process = project, project.store_path, None
         self._config = project.directory / "litestream.yml"
-        self._log = project.directory / "litestream.log"
 
     def start(self, replica="replica"):
         database = {"path": self._path, "replica": {"path": f"{self._project.directory}/{replica}"}}
         database["monitor-interval"] = database["replica"]["sync-interval"] = "50ms"
         database["checkpoint-interval"] = "24h"  # The WAL keeps its commits, however slow a test.
-        logging = {"level": "debug", "type": "json"}
-        self._config.write_text(json.dumps({"logging": logging, "dbs": [database]}))
-        with self._log.open("ab") as log:
-            self._process = subprocess.Popen(self._command("replicate"), env={}, stdout=log)
-
-    def wait_for_a_round(self):
-        """Until it has made a whole new attempt to sync the store, whatever came of that."""
-
-        def rounds():
-            return len(re.findall(rb'"msg":"sync(?: error)?"', self._log.read_bytes()))
-
-        wanted = rounds() + 2  # The first may have begun already.
-        wait_until(lambda: rounds() >= wanted, "Litestream made no further attempt")
+        self._config.write_text(json.dumps({"dbs": [database]}))
+        self._process = subprocess.Popen(self._command("replicate"), env={})
 
     def stop(self):
+        """It syncs once more before it exits, so it has then tried whatever it does to a store."""
         self._process.terminate()
         self._process.wait()
 
@@ -179,7 +167,6 @@ def test_a_restore_says_to_start_it_afresh_and_is_unharmed_until_then(project, l
 
     assert restore(project, "current")["replicated_by"] == "Litestream"
     assert works(project)
-    litestream.wait_for_a_round()  # On the file that has been set aside.
     litestream.stop()
     ok(project.call("db verify"))
 
@@ -195,5 +182,5 @@ def test_a_move_says_to_stop_it(project, litestream):
     assert move(project, "file")["replicated_by"] == "Litestream"
     assert history(project) == before
     assert project.renew(6).status == "applied"
-    litestream.wait_for_a_round()
+    litestream.stop()
     assert project.layout.local_stores().keys() == {"file"}

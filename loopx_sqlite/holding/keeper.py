@@ -59,24 +59,23 @@ class Keeper:
             margin_seconds = 2 * deadline.stop_step_seconds(tenure.ttl_seconds)
         longest = deadline.longest_margin(tenure.ttl_seconds)
         self._margin_seconds = deadline.checked_seconds("margin", margin_seconds, longest)
-        self._on_lost = on_lost
-        self._rides_out_outages = ride_out_outages
-        self._lookout: Lookout | None = None
+        self._on_lost, self._rides_out_outages = on_lost, ride_out_outages
         self._on_change: Callable[[], object] = lambda: None
         self.trouble: Error | None = None
         self.released = False
         self._pid = os.getpid()
         self._state = RLock()  # Never held across a request.
         self._requests = Lock()
-        self._asked_at = 0.0
+        self._asked_at = 0.0  # When the last request began.
         self._keeper: Thread | None = None
-        self._failure: Exception | None = None
+        self._lookout: Lookout | None = None  # Once the lease is held.
+        self._failure: Exception | None = None  # Why it was not obtained.
         self._loss: LeaseLost | None = None
         self._held = False
         self._is_finishing_todo = False
+        self._finished = False
         self._release_wanted = True
         self._closing, self._lost = Event(), Event()
-        self._finished = False
 
     @property
     def todo_id(self) -> str:

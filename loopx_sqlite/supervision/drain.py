@@ -26,7 +26,7 @@ def drain_todos(
 ) -> Outcome:
     """The outcome is 0 only if nothing is left. A Todo that fails or is lost ends only itself."""
     givings_back: Counter[str] = Counter()
-    while not (interruption := supervisor.interruption()):
+    while not (interruption := supervisor.signals.interruption()):
         hold = hold_next()
         try:
             outcome = supervisor.run(hold)

@@ -26,6 +26,11 @@ class SignalQueue:
         with suppress(BlockingIOError):
             os.write(self._writer, b"\0")
 
+    def interruption(self) -> int | None:
+        """The first signal that has asked `run` to end, if any has. Others are dropped."""
+        self.take()
+        return self.first_ending
+
     def take(self) -> bytes:
         """The signals that have come since last time. The first that asks for an end is kept."""
         numbers = b""

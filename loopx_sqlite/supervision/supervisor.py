@@ -5,7 +5,8 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 
 from loopx_sqlite.client import Client
 from loopx_sqlite.contract.errors import Error
@@ -13,7 +14,7 @@ from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.keeper import NOT_RENEWED
 from loopx_sqlite.holding.lookout import TRUST_SECONDS
-from loopx_sqlite.holding.retrying import RETRY_PAUSE_SECONDS, TEMPORARY_ERRORS
+from loopx_sqlite.holding.retrying import retry
 from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_BACK, GIVEN_UP, LeaseLost
 from loopx_sqlite.supervision.channel import Kind
 from loopx_sqlite.supervision.command import GuardedCommand, Guardian, guardian_lost
@@ -51,11 +52,6 @@ class Supervisor:
         # A command that has the terminal alone hears of Ctrl-C, and may then exit with any status.
         with closing(Terminal(command.group, only_on_request=self.job.completes)) as terminal:
             return _Run(self, hold=hold, command=command, terminal=terminal).run()
-
-    def interruption(self) -> int | None:
-        """The first signal that has asked `run` to end, if any has."""
-        self.signals.take()
-        return self.signals.first_ending
 
     def close(self) -> None:
         self.guardian.close()
@@ -232,21 +228,15 @@ class _Run:
 
     def _record(self, outcome: Outcome) -> None:
         """Tries for as long as the lease lasts: to give up sooner would throw the work away."""
-        while True:
-            try:
-                if reason := outcome.failure:
-                    self._hold.fail(reason)
-                else:
-                    self._hold.complete()
-                return
-            except LeaseLost:  # As when the command completed the Todo. Closing reports it.
-                return
-            except TEMPORARY_ERRORS as trouble:
-                self._report_trouble(trouble)
-                time.sleep(RETRY_PAUSE_SECONDS)
-                self._signals.take()
-                if self._signals.first_ending:
-                    raise
+        reason = outcome.failure
+        request = partial(self._hold.fail, reason) if reason else self._hold.complete
+
+        def goes_on(trouble: Error) -> bool:
+            self._report_trouble(trouble)
+            return not self._signals.interruption()
+
+        with suppress(LeaseLost):  # As when the command completed the Todo. Closing reports it.
+            retry(request, seconds=math.inf, goes_on=goes_on)
 
     def _release(self, all_gone: bool) -> LeaseLost | None:
         """Returns the loss, if there was one."""

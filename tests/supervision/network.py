@@ -19,6 +19,10 @@ class Network(CuttingProxy):
         """It lands, and its answer is the first thing to be lost."""
         self.cut("after")
 
+    def go_silent(self):
+        """Requests are swallowed, and their connections stay open."""
+        self.cut("stall", marker=b"")
+
     def come_back(self):
         self.cut("before", marker=b"which no client sends")
 
@@ -26,6 +30,8 @@ class Network(CuttingProxy):
         if self._armed[0] == "after":
             super()._cut(server, data)
             self.go_down()
+        while self._armed[0] == "stall" and not self._closed.wait(0.02):
+            pass
 
 
 @pytest.fixture

@@ -64,9 +64,10 @@ def log(runs):
     return (runs.directory / "log").read_text().split()
 
 
-def test_the_command_is_paused_during_an_outage_and_finishes_after_it(runs, network):
+@pytest.mark.parametrize("outage", ["go_down", pytest.param("go_silent", marks=pytest.mark.system)])
+def test_the_command_is_paused_during_an_outage_and_finishes_after_it(runs, network, outage):
     run, family = start(runs, "--complete", prelude=through(network))
-    network.go_down()
+    getattr(network, outage)()
     paused_at = await_pause(runs, family)
     await_warning(run, "the command is paused")
     network.come_back()

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.supervision.processes import STAYS, is_running, state, until
+from tests.supervision.processes import SLEEPY_HOST, STAYS, is_running, state, until
 
 ECHOES = 'echo $$ > leader; read line; echo "got $line"'
 _LOGIN = "import os, sys; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting'])"
@@ -144,6 +144,19 @@ def test_a_background_command_that_wants_the_terminal_waits_for_fg(runs, shell):
     shell.expect("sh run")
     shell.type("late\n")
     shell.expect("got late")
+
+
+@pytest.mark.system
+def test_ctrl_c_ends_a_command_that_is_paused_for_an_outage(runs, shell):
+    shell.type(line(runs, STAYS, "--grace-seconds", 0, prelude=SLEEPY_HOST) + "\n")
+    leader = runs.pid("leader")
+    away = runs.project.registry.rename(runs.directory / "away")
+    (runs.directory / "slept").write_bytes(bytes(20))
+    shell.expect("the command is paused")
+    shell.type("\x03")
+    until(lambda: not is_running(leader))
+    away.rename(runs.project.registry)
+    shell.expect("ready> ")
 
 
 def test_closing_the_terminal_ends_the_command_and_releases(runs):

@@ -26,6 +26,7 @@ from loopx_sqlite.sqlite.paths import SIDE_FILES
 HEADER_BYTES = 100
 
 _PAGE_SIZES = [512 << shift for shift in range(8)]
+_PAGE_SIZE_BY_FIELD = {size: size for size in _PAGE_SIZES[:-1]} | {1: 65536}
 _USUAL_PAGE_SIZE = 4096
 _INTERIOR_PAGE = 5
 _WAL_MODE = 2
@@ -68,7 +69,7 @@ def install(path: str, guess: bytes, keep_as: str) -> None:
     if wal:
         files.replace(f"{keep_as}-wal", wal)
     # Only what is wrong, since a connection from before the damage may still move the counters.
-    wrong = [at for at, pair in enumerate(zip(stored, guess, strict=False)) if len(set(pair)) > 1]
+    wrong = [at for at, byte in enumerate(stored) if byte != guess[at]]
     if wrong:
         file_bytes.write(path, wrong[0], guess[wrong[0] : wrong[-1] + 1], sync=True)
 
@@ -77,8 +78,7 @@ def _guesses(path: str) -> Iterator[bytes]:
     stored, file_size = file_bytes.read(path, 0, _PAGE_SIZES[-1]), os.path.getsize(path)
     if file_size < 2 * _PAGE_SIZES[0]:
         return
-    named = int.from_bytes(stored[16:18])
-    named = _PAGE_SIZES[-1] if named == 1 else named if named in _PAGE_SIZES else _USUAL_PAGE_SIZE
+    named = _PAGE_SIZE_BY_FIELD.get(int.from_bytes(stored[16:18]), _USUAL_PAGE_SIZE)
     header = _header(stored, _page_size_by_cells(stored) or named, file_size)
     if header != stored[:HEADER_BYTES]:
         yield header

@@ -179,7 +179,11 @@ class RawStore:
         return dict(self.readable("audit/find_wrong_entries"))
 
     def index_entries(self) -> dict[int, bytes]:
-        """The operation id of each cursor that the index has, read around its bad pages."""
+        """The operation id of each cursor that the index has, read around its bad pages.
+
+        When a read fails, the next starts a little further on. Once one gets past the bad page,
+        what was jumped over is read backwards.
+        """
         found: dict[int, bytes] = {}
         last = after = b""
         while True:

@@ -117,6 +117,7 @@ def _assess_rows(
         with closing(SqliteStore(path, None)) as store:
             faults += [(fault, "restore") for fault in expected.unmet(store, counter.newest)]
 
+    # Giving up commits is offered only if that would cure every fault that has no mend at hand.
     left = {fault for fault, remedy in faults if remedy in ("accept_loss", "restore")}
     unmended = left if backup else {fault for fault, remedy in faults if remedy != "repair"}
     loss = losses.commits if all(map(_is_cured_by_loss, unmended)) else None

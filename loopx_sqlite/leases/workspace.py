@@ -22,8 +22,8 @@ class Workspace(Protocol):
 
 
 def checked_repository(given: str) -> str:
-    text = names.trimmed(given)
-    name = text if re.fullmatch(_REPOSITORY, text) else repository_name(text)
+    """In one spelling, since scopes in two repositories never conflict."""
+    name = repository_name(re.sub("(?i)^git:(?!//)", "git://", names.trimmed(given)))
     if name is None:
         rule = "the origin's URL, without credentials, or git:HOST/PATH"
         # It is not quoted, because it may hold a password.
@@ -36,7 +36,9 @@ def repository_name(remote: str) -> str | None:
     from urllib.parse import urlsplit  # It takes longer to import than a renewal to run.
 
     if "://" not in remote:
-        host, _, path = remote.partition(":")
+        host, colon, path = remote.partition(":")
+        if not colon or "/" in host:  # For git, that is a directory on this host.
+            return None
         remote = f"ssh://{host}/{path}"
     try:
         url = urlsplit(remote)

@@ -27,7 +27,10 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "write_scopes": (
         "--write-scope",
-        {"multiple": True, "help": "A relative path or glob to reserve. Repeatable."},
+        {
+            "multiple": True,
+            "help": "A path or glob to reserve, from the checkout's top. Repeatable.",
+        },
     ),
     "write_worktree": (
         "--write-worktree",

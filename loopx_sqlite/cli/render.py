@@ -73,4 +73,6 @@ def todo_page(payload: JsonObject) -> str:
     if payload["status"] == "replayed":
         cursor = payload["cursor"]
         note = f"This is history: the original result of this request, from cursor {cursor}."
+    elif (payload["command"], payload["status"]) == ("complete", "no_change"):
+        note = "It was done already, so this request and its evidence are not part of the Todo."
     return page("Todo", facts, note)

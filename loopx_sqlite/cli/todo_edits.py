@@ -44,7 +44,7 @@ def _work_options(callback: _Callback) -> _Callback:
             "--write-scope",
             "write_scopes",
             multiple=True,
-            help="A path or glob that `--next` reserves with it. Repeatable.",
+            help="A path or glob, from the checkout's top, that `--next` reserves. Repeatable.",
         ),
         click.option("--task-repository", metavar="URL", help="The origin that its work is in."),
         click.option(

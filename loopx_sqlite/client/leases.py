@@ -27,11 +27,8 @@ class LeaseClient(BaseClient):
         """Where the Todo's lease stands now. Takes no lock and writes nothing."""
         todo_id = names.todo_id(todo_id)
         reading = self._read()
-        facts = reading.facts
-        lease = facts.lease(todo_id)
-        if not lease and todo_id not in facts.todos and (then := facts.before_pruning(todo_id)):
-            lease = then.lease(todo_id)
-        return Inspection(reading, todo_id, lease, facts.constraint(lease))
+        lease = reading.facts.last_lease(todo_id)
+        return Inspection(reading, todo_id, lease, reading.facts.constraint(lease))
 
     def acquire(
         self,
@@ -224,7 +221,10 @@ class LeaseClient(BaseClient):
         """As scopes name it: relative to the top of the checkout."""
         relative = os.path.normpath(names.trimmed(path) or "..")
         if os.path.isabs(relative):
-            relative = os.path.relpath(os.path.realpath(relative), self.registry().project_root)
+            from loopx_sqlite.goals import checkouts
+
+            real = os.path.realpath(relative)
+            relative = os.path.relpath(real, checkouts.twin_of(self.registry().project_root, real))
         if relative.split("/")[0] == "..":
             raise names.invalid("invalid_path", "path", path, "one from the top of the checkout")
         return f"{relative}/" if path.endswith("/") or relative == "." else relative

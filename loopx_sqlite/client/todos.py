@@ -1,6 +1,5 @@
 """The requests about a Goal's Todos."""
 
-import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -116,10 +115,10 @@ class TodoClient(BaseClient):
         if isinstance(source, str | os.PathLike):
             with open(source, "rb") as file:
                 found = todo_file.read(file)
-        elif isinstance(source, io.BufferedIOBase):
+        elif hasattr(source, "read"):
             found = todo_file.read(cast(BinaryIO, source))
         else:
-            found = todo_file.of_records(cast(Iterable[Mapping[str, object]], source))
+            found = todo_file.of_records(source)
         return ImportResult(
             self._require_promoted().run(Import(self.goal_id, *found, idempotency_key))
         )

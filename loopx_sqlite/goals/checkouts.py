@@ -39,6 +39,15 @@ def around(start: str) -> Checkout | None:
     return None
 
 
+def twin_of(directory: str, path: str) -> str:
+    """What stands for `directory` in the worktree that holds `path`; else `directory` itself."""
+    if ours := around(directory):
+        tops = filter(None, [ours.main, *ours.linked_tops()])
+        if top := max(set(upwards(path)).intersection(tops), key=len, default=None):
+            return os.path.join(top, os.path.relpath(directory, ours.top))
+    return directory
+
+
 def upwards(start: str, top: str = "/") -> Iterator[str]:
     """`start` and each of its parents, up to and including `top`."""
     yield start

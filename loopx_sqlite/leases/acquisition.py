@@ -4,6 +4,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases import gates, scopes
 from loopx_sqlite.leases.checks import exhausted, require, revoked_from, stale_version
 from loopx_sqlite.leases.facts import Decision, Facts
+from loopx_sqlite.leases.failures import has_failed_under
 from loopx_sqlite.leases.lease import Lease, new_record, released, revoked
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
@@ -28,7 +29,9 @@ def decide(facts: Facts, request: Request) -> Decision:
         require(facts, request, facts.supersession(current))
         require(facts, request, _gate(facts, todo_id) or facts.wait(todo_id))
         return Decision(result | {"lease": current.record})
-    if current and current.had_key(request.key):
+    if current and (
+        current.had_key(request.key) or has_failed_under(facts, todo_id, request.owner, request.key)
+    ):
         require(facts, request, spent_key(request))
 
     version, epoch = (current.version, current.lease_epoch) if current else (0, 0)

@@ -171,10 +171,19 @@ def _is_same(facts: Facts, draft: Draft, todo: Todo) -> bool:
     )
 
 
+def _has_more(todo: Todo, draft: Draft) -> bool:
+    """Whether a wait, the scopes or the repository were taken off the Todo's line."""
+    placed = todo.record.keys() & {"required_write_scopes", "task_repository"}
+    lacking = [field for field in placed - draft.fields.keys() if todo.record[field]]
+    return bool(lacking or set(todo.waits).difference(draft.waits))
+
+
 def _is_same_as_existing(facts: Facts, todo_id: str, draft: Draft) -> bool | None:
     """None if the id is new. An id that was made from the line is that line's, even if edited."""
     if todo := facts.any_todo(todo_id):
-        return draft.todo_id is None or _is_same(facts, draft, todo)
+        return draft.todo_id is None or (
+            _is_same(facts, draft, todo) and not _has_more(todo, draft)
+        )
     if pruned := facts.pruned(todo_id):
         return draft.todo_id is None or pruned.text_checksum == text_checksum(draft.fields["text"])
     return None

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopx_sqlite.contract.canonical import JsonObject
-from loopx_sqlite.leases import names, scopes, waits
+from loopx_sqlite.leases import names, reach, scopes, waits
 from loopx_sqlite.leases.todo import DEFAULT_PRIORITY, PRIORITIES
 from loopx_sqlite.leases.workspace import checked_repository
 
 MAX_ATTEMPTS = 1000
 
-_PRIORITY_PREFIX = r"(?i)\[(P\d+)(?:[- ][^\]]*)?\] ?(.+)"
+_PRIORITY_PREFIX = r"(?i)\[(P\d+)(?:[- ]([^\]]*))?\] ?(.+)"
+_MARKDOWN_SEPARATORS = frozenset(",;|")
 
 
 class Draft(NamedTuple):
@@ -44,7 +45,7 @@ def draft(
     if excluded_agents:
         fields["excluded_agents"] = sorted(names.agent_list(excluded_agents))
     if write_scopes:
-        fields["required_write_scopes"] = scopes.checked(write_scopes)
+        fields["required_write_scopes"] = checked_scopes(write_scopes)
     if task_repository is not None:
         fields["task_repository"] = checked_repository(task_repository)
     return Draft(
@@ -64,12 +65,15 @@ def split_text(text: str, priority: str | None) -> tuple[str | None, str]:
         raise names.invalid(
             "invalid_priority", "priority", priority, f"{written}, as the text does"
         )
-    return written, prefixed[2]
+    return written, without_priority(title)
 
 
 def without_priority(text: str) -> str:
-    prefixed = re.fullmatch(_PRIORITY_PREFIX, text)
-    return prefixed[2] if prefixed else text
+    """The rest of a tag such as `[P1 backend]` stays, as it may be what tells two Todos apart."""
+    if not (prefixed := re.fullmatch(_PRIORITY_PREFIX, text)):
+        return text
+    tag = (prefixed[2] or "").strip()
+    return f"[{tag}] {prefixed[3]}" if tag else prefixed[3]
 
 
 def text_fields(priority: str, title: str) -> JsonObject:
@@ -82,6 +86,16 @@ def checked_priority(priority: object) -> str | None:
     if (level := names.trimmed(priority).upper()) not in PRIORITIES:
         raise names.invalid("invalid_priority", "priority", priority, "P0, the most urgent, to P4")
     return level
+
+
+def checked_scopes(given: Sequence[str]) -> list[str]:
+    """With braces expanded: LoopX writes a Todo's scopes into Markdown, and splits them again."""
+    expanded = [path for scope in scopes.checked(given) for path in reach.expanded(scope)]
+    for scope in expanded:
+        if not _MARKDOWN_SEPARATORS.isdisjoint(scope):
+            rule = "? in place of a comma, ; or |, which LoopX cannot store in a Todo"
+            raise names.invalid("invalid_write_scope", "write scope", scope, rule)
+    return scopes.checked(expanded)
 
 
 def checked_waits(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import InvalidInput, Refused
-from loopx_sqlite.leases import dependencies, drafts, gates, names, scopes, times
+from loopx_sqlite.leases import dependencies, drafts, gates, names, times
 from loopx_sqlite.leases.facts import Decision, Facts
 from loopx_sqlite.leases.failures import BLOCKED_NOTE, TAKEN_BY_NEXT, unmarked
 from loopx_sqlite.leases.obstacle import Obstacle
@@ -89,7 +89,7 @@ class Update(_Edit):
             self._waits = drafts.checked_waits(() if after is None else after, resume_when)
         self._reserved: JsonObject = {}
         if write_scopes is not None:
-            self._reserved["required_write_scopes"] = scopes.checked(write_scopes) or None
+            self._reserved["required_write_scopes"] = drafts.checked_scopes(write_scopes) or None
         if task_repository is not None:
             checked = checked_repository(task_repository) if task_repository else None
             self._reserved["task_repository"] = checked

@@ -8,7 +8,7 @@ from loopx_sqlite.contract.advice import command
 from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.leases import members, scopes, waits
-from loopx_sqlite.leases.lease import Lease
+from loopx_sqlite.leases.lease import Lease, released
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.todo import PrunedTodo, Todo
 
@@ -58,6 +58,14 @@ class Facts:
         record = self.leases.get(todo_id)
         return None if record is None else Lease(record)
 
+    def last_lease(self, todo_id: str) -> Lease | None:
+        """Like `lease`, but for a pruned Todo too. That one's is over, whatever the clock says."""
+        is_gone = todo_id not in self.todos and todo_id not in self.leases
+        lease = ((is_gone and self.before_pruning(todo_id)) or self).lease(todo_id)
+        if is_gone and lease and lease.status == "active":
+            return Lease(released(lease.record, lease.expiry) | {"ran_out": True})
+        return lease
+
     def todo(self, todo_id: str) -> Todo | None:
         """The Todo, unless it is absent or archived."""
         todo = self.any_todo(todo_id)
@@ -74,6 +82,9 @@ class Facts:
     def before_pruning(self, todo_id: str) -> "Facts | None":
         """For an id that is not among `todos`: the Goal as it was when it last had that Todo."""
         return None
+
+    def has_committed(self, operation_id: str) -> bool:
+        return False
 
     def repository(self, todo_id: str) -> str | None:
         """What a new lease on the Todo is confined to."""
@@ -198,7 +209,7 @@ class Facts:
         expected: int | None = None,
     ) -> Refused:
         """`obstacle` with the state of the Todo and its lease, and a command to run next."""
-        lease, todo = self.lease(todo_id), self.todo(todo_id)
+        lease, todo = self.last_lease(todo_id), self.todo(todo_id)
         if obstacle.code == "todo_not_found" and (pruned := self.pruned(todo_id)):
             status = "done" if pruned.is_done else "cancelled"
             obstacle = Obstacle("todo_not_open", f"the Todo is {status}, and has been pruned")
@@ -241,6 +252,9 @@ class Facts:
             return "See the Goal's Todos:" + command("todo list", goal_id=goal_id)
         if code == "write_scope_conflict":
             return "Wait, or narrow the scopes. See:" + command("task-lease list", goal_id=goal_id)
+        if code == "lease_workspace_repository_mismatch":
+            update = command("todo update", goal_id=goal_id, todo_id=todo_id, task_repository="URL")
+            return f"Leave out --write-worktree, or give the Todo that worktree's origin:{update}"
         if code == "handoff_mode_retired":
             options = f"--goal-id {quote(goal_id)} --plan plan.json"
             return (

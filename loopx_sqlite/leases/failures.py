@@ -1,6 +1,7 @@
 """Attempts that failed, and blocking a Todo that keeps failing."""
 
 import os
+from collections.abc import Sequence
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import JsonObject
@@ -42,7 +43,7 @@ class Failure(Operation):
             check_version(expected_version, "fail")
         self._expected_version = expected_version
         identity = [goal_id, self._todo_id, self._owner, self._key, expected_version]
-        self.operation_id = f"todo-fail:{canonical.digest(identity)}"
+        self.operation_id = _operation_id(identity)
         self.request_digest = canonical.digest([identity, self._reason])
 
     def decide(self, facts: Facts) -> Decision:
@@ -102,6 +103,17 @@ def lapsed(facts: Facts) -> list[tuple[Todo, Lease]]:
         if todo and ran_out and not lease.revocation:
             found.append((todo, lease))
     return found
+
+
+def has_failed_under(facts: Facts, todo_id: str, owner: str, key: str) -> bool:
+    """Such a key must not hold the Todo again: its next failure would be taken for a resend."""
+    has_failed = "failures" in facts.details.get(todo_id, ())
+    identity = [facts.goal_id, todo_id, owner, key, None]
+    return has_failed and facts.has_committed(_operation_id(identity))
+
+
+def _operation_id(identity: Sequence[object]) -> str:
+    return f"todo-fail:{canonical.digest(identity)}"
 
 
 def unmarked(record: JsonObject) -> JsonObject:

@@ -175,7 +175,7 @@ def released(record: JsonObject, now: float) -> JsonObject:
 
 def revoked(lease: Lease, reason: str | None, now: float, until: float) -> JsonObject:
     """It keeps others out until `until`. Its key and version change, so that LoopX refuses them."""
-    revocation = {
+    revocation = lease.revocation or {
         "idempotency_key": lease.idempotency_key,
         "reason": reason,
         "revoked_at": times.stamp(now),

@@ -105,7 +105,7 @@ def of(scopes: tuple[str, ...]) -> Reach:
 def parse(scopes: Iterable[str]) -> Reach:
     texts: dict[str, None] = {}
     for scope in scopes:
-        texts |= dict.fromkeys(map(_normalized, _expanded(scope)))
+        texts |= dict.fromkeys(map(_normalized, expanded(scope)))
         if len(texts) > MAX_PATHS:
             raise Unfit(f"they name more than {MAX_PATHS} paths")
     patterns = [text for text in texts if globs.literal_start(text) != text]
@@ -117,7 +117,8 @@ def parse(scopes: Iterable[str]) -> Reach:
     return Reach(literals=literals + unescaped, patterns=patterns)
 
 
-def _expanded(scope: str) -> list[str]:
+def expanded(scope: str) -> list[str]:
+    """The scopes that its braces stand for."""
     if len(scope) > MAX_SCOPE_LENGTH:
         raise Unfit(f"one is longer than {MAX_SCOPE_LENGTH} characters")
     texts = [scope]

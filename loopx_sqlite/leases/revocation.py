@@ -1,5 +1,7 @@
 """Taking a lease from its holder without its key."""
 
+import math
+
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from loopx_sqlite.leases import names
@@ -14,7 +16,10 @@ DEFAULT_DELAY_SECONDS = 15
 
 
 class Revocation(Operation):
-    """The epoch names one holder, so a resend can never touch a later one."""
+    """The epoch names one holder, so a resend can never touch a later one.
+
+    Another revocation of that holder can shorten the delay, and changes nothing else.
+    """
 
     action = "revoke"
     receipt_schema = "loopx_sqlite_lease_revoke_receipt_v1"
@@ -28,12 +33,13 @@ class Revocation(Operation):
         self._delay_seconds = names.whole_number(
             "invalid_delay", "delay in seconds", delay_seconds, 0, MAX_TTL_SECONDS
         )
-        identity = [goal_id, self.todo_id, epoch]
-        self.operation_id = f"lease-revoke:{canonical.digest(identity)}"
-        self.request_digest = canonical.digest([identity, self._reason, delay_seconds])
+        self.request_digest = canonical.digest(
+            [goal_id, self.todo_id, epoch, self._reason, delay_seconds]
+        )
+        self.operation_id = f"lease-revoke:{self.request_digest}"
 
     def decide(self, facts: Facts) -> Decision:
-        lease = facts.lease(self.todo_id)
+        lease = facts.last_lease(self.todo_id)
         if lease is None or lease.lease_epoch != self._epoch:
             found = f"it is at epoch {lease.lease_epoch}" if lease else "it has no lease"
             obstacle = Obstacle(
@@ -43,11 +49,13 @@ class Revocation(Operation):
             )
             raise facts.refusal("revoke the lease on", self.todo_id, obstacle)
         result: JsonObject = {"handoff_mode": facts.mode, "revoked": True, "reason": self._reason}
-        if lease.revocation or lease.status != "active":
+        # Nothing is working under a lease that has expired, and its scopes may have a new holder.
+        is_delayed = self._delay_seconds and lease.is_live(facts.now)
+        until = math.ceil(facts.now + self._delay_seconds) if is_delayed else facts.now
+        is_no_sooner = lease.revocation and lease.expiry <= until
+        if is_no_sooner or lease.status != "active":
             unchanged = {"changed": False, "revoked": bool(lease.revocation), "lease": lease.record}
             return Decision(result | unchanged)
-        # Nothing is working under a lease that has expired, and its scopes may have a new holder.
-        delay_seconds = self._delay_seconds if lease.is_live(facts.now) else 0
         reason = self._reason and names.shortened(self._reason)
-        record = revoked(lease, reason, facts.now, facts.now + delay_seconds)
+        record = revoked(lease, reason, facts.now, until)
         return Decision(result | {"changed": True, "lease": record}, [record])

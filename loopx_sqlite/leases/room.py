@@ -39,5 +39,6 @@ def full(goal_id: str) -> Refused:
     return Refused(
         FULL,
         f"the Goal has no room for this: its state may take up {MAX_COMMIT_BYTES >> 20} MiB, "
-        f"less what it takes to end each lease. Nothing was written. {way_out(goal_id)}",
+        f"less what it takes to end each lease. Nothing was written. A large import may fit in "
+        f"parts. {way_out(goal_id)}",
     )

@@ -14,6 +14,7 @@ from loopx_sqlite.leases.checks import (
     stale_version,
 )
 from loopx_sqlite.leases.facts import Decision, Facts
+from loopx_sqlite.leases.failures import has_failed_under
 from loopx_sqlite.leases.lease import Lease, released, term
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.operation import Operation
@@ -36,7 +37,7 @@ class LeaseChange(Operation):
         request = self.request
         if request.action == "acquire":
             return acquisition.decide(facts, request)
-        lease = facts.lease(request.todo_id)
+        lease = facts.last_lease(request.todo_id)
         require(facts, request, revoked_from(lease, request.key))
         if request.action == "release":
             return _release(facts, request, lease)
@@ -72,7 +73,7 @@ def _renew(facts: Facts, request: Request, current: Lease | None) -> Decision:
 
 def _transfer(facts: Facts, request: Request, current: Lease | None) -> Decision:
     todo, moved, claim = facts.todo(request.todo_id), None, {}
-    heir = request.new_owner or ""
+    heir, new_key = request.new_owner or "", request.new_key or ""
     if request.transfer_claim:
         moved = claims.move(facts, request, heir)
         claim = {
@@ -84,13 +85,13 @@ def _transfer(facts: Facts, request: Request, current: Lease | None) -> Decision
     require(facts, request, facts.mode_obstacle("soft_claim"))
     require(facts, request, claims.unregistered_owner(facts, request.owner))
     lease = _held(facts, request, current, heir, moved or todo)
-    if request.new_key == request.key:
-        reason = "the new holder needs a key of its own"
+    if new_key == request.key or has_failed_under(facts, request.todo_id, heir, new_key):
+        reason = "the new holder needs a new key of its own"
         require(facts, request, Obstacle("idempotency_key_reuse", reason))
     require(facts, request, exhausted(lease.version, lease.lease_epoch))
     require(facts, request, facts.wait(request.todo_id))
     record = _stepped(facts, request, lease, lease.lease_epoch + 1)
-    record |= {"owner": heir, "idempotency_key": request.new_key}
+    record |= {"owner": heir, "idempotency_key": new_key}
     result = {"changed": True, "handoff_mode": facts.mode, "lease": record, "transferred": True}
     return Decision(result | claim, [record], [moved] if moved else [])
 

@@ -108,6 +108,8 @@ def events_of(entry: Entry, state: Projection = EMPTY) -> Iterator[LeaseEvent]:
     receipt, result = entry.receipts[0] if entry.receipts else {}, _result(entry)
     kind = entry.operation_id.partition(":")[0]
     action = str(receipt.get("command") or kind.removeprefix("lease-").removeprefix("todo-"))
+    if action == "reopen":  # It may tidy the record of a lease that ended long before.
+        return
     own = _object(result.get("lease")) or _object(
         _object(result.get("terminal_decision")).get("next_lease")
     )

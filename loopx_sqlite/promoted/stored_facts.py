@@ -42,6 +42,9 @@ class StoredFacts(Facts):
         hurry = self._is_under_lock
         return self._index.find(self._store, self.retention, todo_id, in_a_hurry=hurry)
 
+    def has_committed(self, operation_id: str) -> bool:
+        return self._store.receipt(operation_id) is not None
+
     def before_pruning(self, todo_id: str) -> Facts | None:
         pruned = self.pruned(todo_id)
         entry = pruned and self._store.receipt(operation_id(pruned.prune_number))

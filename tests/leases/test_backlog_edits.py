@@ -2,6 +2,7 @@
 
 import io
 import json
+import tempfile
 from uuid import uuid4
 
 import pytest
@@ -104,9 +105,9 @@ def test_every_bad_line_is_named_and_nothing_is_added(project):
 
 @pytest.mark.parametrize(
     ("text", "stored"),
-    [("[P0-critical] Fix it", "[P0] Fix it"), ("[p2 soon]Fix it", "[P2] Fix it")],
+    [("[P0-critical] Fix it", "[P0] [critical] Fix it"), ("[p2 soon]Fix it", "[P2] [soon] Fix it")],
 )
-def test_a_priority_is_read_as_loopx_reads_it(project, text, stored):
+def test_a_priority_is_read_from_a_longer_tag_whose_words_are_kept(project, text, stored):
     assert project.goal.show_todo(project.goal.add_todo(text).todo_id).text == stored
 
 
@@ -220,3 +221,58 @@ def test_cancelling_does_not_get_round_a_gate(project):
     project.edit_todo(completion_validation_required=True)
     with project.refuses("completion_requires_loopx"):
         project.goal.cancel_todo("todo_work")
+
+
+def test_lines_that_differ_only_in_their_priority_tag_are_two_todos(project):
+    lines = [{"text": "[P1 frontend] Add tests"}, {"text": "[P1 backend] Add tests"}]
+    assert project.goal.import_todos(lines).added_count == 2
+
+
+@pytest.mark.parametrize("key", ["after", "write_scopes", "task_repository"])
+def test_a_line_that_has_lost_a_key_is_not_taken_for_the_todo_that_has_it(project, key):
+    line = {"text": "It", "todo_id": "todo_new", "after": ["todo_work"], "write_scopes": ["src/"]}
+    line["task_repository"] = "https://example.org/one"
+    project.goal.import_todos([line])
+    assert project.goal.import_todos([line, {"text": "More"}]).added_count == 1
+
+    with refusal("invalid_todo_import"):
+        project.goal.import_todos([line | {key: None}])
+
+
+@pytest.mark.parametrize("kind", [tempfile.NamedTemporaryFile, tempfile.SpooledTemporaryFile])
+def test_any_binary_file_is_read_as_a_file(project, kind):
+    with kind() as file:
+        file.write(CLEAN.encode())
+        file.seek(0)
+        assert project.goal.import_todos(file).added_count == len(LINES)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "https://example.org/team/one.git",
+        "git@example.org:team/one",
+        "git://example.org/team/one",
+        "git:example.org/team/one.git",
+        "git:Example.org/team/one/",
+    ],
+)
+def test_a_repository_has_one_name_however_it_is_spelled(project, spelling):
+    project.goal.update_todo("todo_work", task_repository=spelling)
+    stored = project.goal.show_todo("todo_work").record["task_repository"]
+    assert stored == "git:example.org/team/one"
+
+
+@pytest.mark.parametrize("path", ["team/one", "../one", "/srv/one", "./a:b/one", "git:one"])
+def test_a_repository_without_a_server_is_refused(project, path):
+    with project.refuses("invalid_task_repository"):
+        project.goal.add_todo("It", task_repository=path)
+
+
+def test_a_todo_stores_no_scope_that_loopx_would_split(project):
+    goal = project.goal
+    added = goal.add_todo("It", write_scopes=["src/cli.{cpp,h}"]).todo_id
+    assert goal.show_todo(added).write_scopes == ["src/cli.cpp", "src/cli.h"]
+    for scope in ("a,b", "a;b", "a|b"):
+        with project.refuses("invalid_write_scope"):
+            goal.update_todo(added, write_scopes=[scope])

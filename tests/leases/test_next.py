@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from loopx_sqlite import Goal
 from loopx_sqlite.goals import worktree
 from loopx_sqlite.leases import times
 from tests.support.goals import START, Project, refusal
@@ -260,3 +261,42 @@ def test_following_gives_each_change_once_from_a_cursor_on(goal):
     assert [event.cursor for event in goal.history(after=0, limit=2)] == [4, 5]
     with refusal("scan_cursor_out_of_range"):
         goal.follow(after=99)
+
+
+@pytest.mark.parametrize("way", ["acquire", "transfer"])
+def test_a_key_that_has_failed_a_todo_never_holds_it_again(project, way):
+    goal = project.goal
+    add(goal, "work")
+    for key in ("first", "second"):
+        take(goal, key)
+        goal.fail_todo("todo_work", owner="agent-a", idempotency_key=key, reason="It broke")
+
+    if way == "acquire":
+        with project.refuses("idempotency_key_reuse"):
+            project.acquire(idempotency_key="first")
+    else:
+        version = project.acquire().lease.version
+        with project.refuses("idempotency_key_reuse"):
+            project.transfer(version, new_owner="agent-a", new_idempotency_key="first")
+
+
+def test_reopening_a_todo_whose_lease_ran_out_is_no_event_of_that_lease(project):
+    goal = project.goal
+    add(goal, "work")
+    take(goal, "first")
+    project.clock.now += 600
+    goal.cancel_todo("todo_work")
+    goal.reopen_todo("todo_work")
+    assert [event.action for event in goal.history(after=0)] == ["acquire"]
+
+
+@pytest.mark.usefixtures("worktrees")
+@pytest.mark.parametrize("checkout", ["main", "left", "main/.worktrees/inner"])
+def test_a_whole_path_in_any_worktree_finds_the_holder_of_that_file(tmp_path, checkout):
+    main = tmp_path / "main"
+    subprocess.run(["git", "-C", main, "worktree", "add", "-q", ".worktrees/inner"], check=True)
+    with Goal.create("goal", main / ".loopx" / "registry.json", agents=["agent-a"]) as goal:
+        add(goal, "work", write_scopes=["src/a.py"])
+        take(goal, "first")
+        assert len(goal.leases(path=str(tmp_path / checkout / "src/a.py"))) == 1
+        assert goal.leases(path=str(tmp_path / checkout / "src/b.py")) == []

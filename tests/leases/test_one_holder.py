@@ -134,6 +134,21 @@ def test_revoking_spends_the_key_at_once_and_lets_others_in_after_the_delay(anyw
     assert anywhere.acquire(**RIVAL).lease.lease_epoch == 2
 
 
+def test_revoking_again_shortens_the_delay_and_never_lengthens_it(anywhere):
+    anywhere.acquire()
+    anywhere.clock.now += 0.5
+
+    def revoke(seconds):
+        return anywhere.goal.revoke("todo_work", epoch=1, delay_seconds=seconds).lease
+
+    mistaken = revoke(15_000)
+    assert revoke(15_000) == revoke(20_000) == mistaken
+    shortened = revoke(15)
+    assert (shortened.expiry, shortened.revocation) == (START + 16, mistaken.revocation)
+    assert revoke(0).execution_key == "execution-a"
+    assert anywhere.acquire(**RIVAL).lease.lease_epoch == 2
+
+
 def test_a_revoked_holder_cannot_complete(project):
     project.acquire()
     project.goal.revoke("todo_work", epoch=1)

@@ -70,6 +70,22 @@ def test_a_pruned_todo_still_answers_and_its_requests_still_replay(every_project
     assert list(goal.authority.store().audit()) == []
 
 
+def test_ending_a_pruned_todo_s_lease_changes_nothing_and_agrees_with_inspect(project):
+    goal = project.goal
+    goal.configure(keep_finished=0)
+    project.acquire(ttl_seconds=60)
+    project.clock.now += 60
+    goal.cancel_todo("todo_work")
+    assert goal.show_todo("todo_work").is_pruned
+    project.clock.now -= 30
+
+    assert goal.inspect("todo_work").status == "expired"
+    with refusal("version_mismatch") as raised:
+        project.release(2)
+    assert raised.value.facts["actual_version"] == 1
+    assert project.release(1).status == goal.revoke("todo_work", epoch=1).status == "no_change"
+
+
 def test_a_new_wait_on_a_pruned_todo_is_met_unless_it_was_cancelled(pruned):
     goal = pruned.goal
     goal.cancel_todo(goal.add_todo("Dropped", todo_id="todo_dropped").todo_id)

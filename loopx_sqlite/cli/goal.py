@@ -58,14 +58,7 @@ class KeepFinished(click.ParamType):  # type: ignore[type-arg]
     help="How many finished Todos a new Goal keeps in its state. Its history keeps them all.",
 )
 @format_option
-def init_command(
-    goal_id: str,
-    provider: str,
-    agents: tuple[str, ...],
-    tenant_id: str | None,
-    join: bool,
-    keep_finished: int | None,
-) -> None:
+def init_command(goal_id: str, **options: Any) -> None:
     """Create a Goal, and the registry if there is none.
 
     In git, a new registry goes at the top of the main checkout, where every worktree finds it.
@@ -78,14 +71,7 @@ def init_command(
     """
     chosen = settings()
     created = create_goal(
-        goal_id,
-        provider=provider,
-        agents=agents,
-        registry=chosen.registry,
-        runtime_root=chosen.runtime_root,
-        tenant_id=tenant_id,
-        join=join,
-        keep_finished=keep_finished,
+        goal_id, registry=chosen.registry, runtime_root=chosen.runtime_root, **options
     )
     with open_goal(goal_id) as goal:
         _respond({"created": created, **_described(goal)})

@@ -56,6 +56,7 @@ def upwards(start: str, top: str = "/") -> Iterator[str]:
 
 
 def upwards_outside_git(start: str, *, one_owner: bool) -> Iterator[str]:
+    """`start` and its parents, less those in which another user has planted a `.loopx`."""
     with suppress(PermissionError):  # As after `sudo -u`, in the former user's home.
         owner = os.stat(start).st_uid
         for directory in upwards(start):

@@ -19,8 +19,9 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import GoalUnavailable, Refused
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit, Store
-from loopx_sqlite.goals import discovery, fence, gitignore, registry_edit, selector, witness
+from loopx_sqlite.goals import fence, gitignore, registry_edit, selector, witness
 from loopx_sqlite.goals.authority import Authority
+from loopx_sqlite.goals.discovery import Discovery
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import PROJECT_RUNTIME_ROOT, Path, Registry, relisting_advice
 from loopx_sqlite.goals.selector import Place
@@ -64,7 +65,8 @@ def create_goal(
     place = Place(provider, tenant_id=providers.goal_tenant(provider, tenant_id))
     if join:
         providers.require_joinable(provider)
-    found = discovery.registry_for_new_goal(goal_id, registry, runtime_root).for_new_goal()
+    named = Registry.named(registry, runtime_root)
+    found = (named or Discovery(runtime_root).for_new_goal(goal_id)).for_new_goal()
     layout = Layout(found.runtime_root, goal_id)
     with closing(layout.open_store(*place)) as store:
         return _Creation(layout, place, store, agents).run(found, join, keep_finished)

@@ -30,13 +30,6 @@ def find_registry(
     return Registry.named(path, runtime_root) or Discovery(runtime_root).find(goal_id)
 
 
-def registry_for_new_goal(
-    goal_id: str, path: Path | None = None, runtime_root: Path | None = None
-) -> Registry:
-    """The one that lists the Goal already, if one of the project does. Never the host's."""
-    return Registry.named(path, runtime_root) or Discovery(runtime_root).for_new_goal(goal_id)
-
-
 class Discovery:
     """A search from the current directory, which reads each registry at most once."""
 
@@ -56,6 +49,7 @@ class Discovery:
         return self._nearest()
 
     def for_new_goal(self, goal_id: str) -> Registry:
+        """The one that lists the Goal already, if one of the project does. Never the host's."""
         if found := self._in_project(goal_id):
             return found
         nearest, around = self._nearest(), self._around
@@ -80,6 +74,7 @@ class Discovery:
         return list(dict.fromkeys(name for found in registries for name in found.goal_ids()))
 
     def _in_project(self, goal_id: str) -> Registry | None:
+        """The project's registry that has the Goal's store, in this checkout or in another."""
         around = self._around
         in_main = self._listing(goal_id, around.in_main_checkout)
         in_worktrees = self._listing(goal_id, around.in_this_worktree)
@@ -91,7 +86,8 @@ class Discovery:
             return listing[0] if listing and around.home else None
 
         def rank(found: Registry) -> tuple[bool, bool]:
-            return found in in_main, _was_made_there(found, goal_id)
+            """The original is likelier in the main checkout, or where the Goal was made."""
+            return found in in_main, _made_in(found, goal_id) == found.project_root
 
         chosen = max(stored, key=rank)
         for other in stored:
@@ -105,7 +101,7 @@ class Discovery:
         return chosen
 
     def _require_no_original(self, copy: Registry, goal_id: str) -> None:
-        """A store that git checked out into a worktree is not the one that the others use."""
+        """Refuse a store that git only checked out into a worktree: the others do not use it."""
         root, home = copy.runtime_root, self._around.home
         if not (_is_within(root, copy.project_root) and _location(copy, goal_id).startswith(root)):
             return  # Git has not copied a store that is outside the checkout.
@@ -116,6 +112,7 @@ class Discovery:
             raise _ambiguous(goal_id, reason, [copy])
 
     def _nearest(self) -> Registry:
+        """The nearest in the main checkout, or else the one that `goal init` would make there."""
         around = self._around
         if around.home is None:
             raise self._out_of_reach()
@@ -132,7 +129,7 @@ class Discovery:
         return self._read(path) if os.path.exists(path) else None
 
     def _host_that_serves_here(self, goal_id: str) -> Registry | None:
-        """Another project's Goal of the same name is no reason to refuse this one its own."""
+        """The host's registry, if it has a store for this Goal, and not for another project's."""
         home = self._around.home
         assert home
         with suppress(Error):
@@ -145,6 +142,7 @@ class Discovery:
         return None
 
     def _is_of_main(self, host: Registry, goal_id: str) -> bool:
+        """Whether the Goal was made in our main checkout, which is out of reach."""
         assert self._around.checkout
         return _made_in(host, goal_id) == os.path.dirname(self._around.checkout.repository)
 
@@ -180,10 +178,6 @@ def _location(registry: Registry, goal_id: str) -> str:
 
 def _made_in(registry: Registry, goal_id: str) -> str | None:
     return registry.listed_path(goal_id, "repo")
-
-
-def _was_made_there(registry: Registry, goal_id: str) -> bool:
-    return _made_in(registry, goal_id) == registry.project_root
 
 
 def _share_a_store(first: Registry, second: Registry, goal_id: str) -> bool:

@@ -32,7 +32,10 @@ class Surroundings:
         """Where a first registry goes. None if the main checkout is out of reach."""
 
     def main_directories(self) -> Iterable[str]:
-        """This place in the main checkout and its parents. Outside git, those with its owner."""
+        """This directory's twin in the main checkout, and its parents up to the top.
+
+        Outside git: this directory, and its parents as far as they have the same owner.
+        """
         if self.checkout is None:
             return checkouts.upwards_outside_git(self.start, one_owner=True)
         return self._same_place_in(self.home) if self.home else ()
@@ -76,7 +79,7 @@ class Surroundings:
         return None
 
     def enclosing(self) -> "Surroundings | None":
-        """Those of the directory that holds this checkout, which no command searches."""
+        """The surroundings of the directory that holds this checkout."""
         if self.checkout is None or self.checkout.top == "/":
             return None
         return Surroundings(os.path.dirname(self.checkout.top))

@@ -1,6 +1,7 @@
 """`db backup` and `db restore`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
@@ -55,16 +56,7 @@ def backup_command(goal_id: str | None, path: str | None, destination: str) -> N
 @click.option("--tenant-id", help="The tenant of a PostgreSQL Goal whose selector is lost.")
 @execute_option
 @format_option
-def restore_command(
-    goal_id: str,
-    source: str,
-    *,
-    cursor: int | None,
-    salvage: bool,
-    head_only: bool,
-    tenant_id: str | None,
-    execute: bool,
-) -> None:
+def restore_command(goal_id: str, **options: Any) -> None:
     """Replace a Goal's store with a copy in which every lease is over.
 
     The plan counts the commits and the Todos that will be lost. Epochs are lifted past any that
@@ -75,16 +67,7 @@ def restore_command(
       loopx-sqlite db restore --goal-id example-goal --from backup.sqlite
     """
     with open_goal(goal_id) as goal, progress_line("commits") as progress:
-        done = restore(
-            goal,
-            source,
-            head_only=head_only,
-            salvage=salvage,
-            cursor=cursor,
-            tenant_id=tenant_id,
-            execute=execute,
-            progress=progress,
-        )
+        done = restore(goal, progress=progress, **options)
     respond_with("Restore", done, *_restore_notes(done))
 
 

@@ -18,6 +18,7 @@ WRITER = """
 import select, sys
 from loopx_sqlite import Goal
 with Goal.open(sys.argv[1], sys.argv[2]) as goal:
+    goal.authority.lock = goal.authority.layout.maintenance_lock(120)
     holder = {"owner": "agent-a", "idempotency_key": "key"}
     version = goal.acquire(sys.argv[3], **holder).lease.version
     print(flush=True)

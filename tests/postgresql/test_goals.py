@@ -2,10 +2,12 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
@@ -159,16 +161,30 @@ def test_no_acknowledged_renewal_is_lost_or_doubled_when_the_server_is_killed(
     host, postgres_server, kills
 ):
     acknowledged, refusals = [host.acquire().lease.version], set()
-    crashes = threading.Thread(
-        target=lambda: [(time.sleep(0.15), postgres_server.restart()) for _ in range(kills)]
-    )
-    crashes.start()
-    while crashes.is_alive():
-        try:
-            acknowledged.append(host.renew(acknowledged[-1]).lease.version)
-        except Error as error:
-            refusals.add(error.code)
-            time.sleep(0.01)
+    renewed, turned_away = threading.Event(), threading.Event()
+
+    def crash():
+        for _ in range(kills):
+            renewed.clear()
+            assert renewed.wait(60)
+            time.sleep(random.Random(len(acknowledged)).uniform(0, 0.02))  # To fall at any step.
+            postgres_server.kill()
+            turned_away.clear()
+            assert turned_away.wait(60)
+            postgres_server.start()
+
+    with ThreadPoolExecutor(1) as pool:
+        crashes = pool.submit(crash)
+        while not crashes.done():
+            try:
+                acknowledged.append(host.renew(acknowledged[-1]).lease.version)
+                renewed.set()
+            except Error as error:
+                refusals.add(error.code)
+                if error.code == UNAVAILABLE:
+                    turned_away.set()
+                time.sleep(0.01)
+        crashes.result()
     acknowledged.append(host.renew(acknowledged[-1]).lease.version)
     assert UNAVAILABLE in refusals <= {UNAVAILABLE, "coordination_receipt_recovery_required"}
     assert acknowledged == list(range(1, len(acknowledged) + 1))
@@ -195,6 +211,7 @@ def test_32_hosts_renew_on_one_goal_and_none_loses_a_race(join, monkeypatch):
     for one in hosts:
         one.goal.close()
     monkeypatch.setattr(backend, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(connection, "LOCK_WAIT_SECONDS", 25)  # A slow host is not a stalled one.
 
     def renew(one, todo_id):
         one.acquire(todo_id)
@@ -212,6 +229,7 @@ def test_a_host_that_stalls_in_its_turn_holds_the_others_up_only_briefly(host, j
     monkeypatch.setattr(connection, "TURN_WAITS", 10_000)
     stalled = join().goal.authority.raw_store()
     with stalled.writing():
+        monkeypatch.setattr(connection, "LOCK_WAIT_SECONDS", 25)  # Only that turn is to run out.
         assert host.acquire().status == "applied"
         assert stalled.head().cursor == 4
 

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -75,6 +77,13 @@ def test_the_plan_and_a_move_to_the_same_place_write_nothing(project):
     assert contents(project.directory) == before
 
 
+def test_a_move_between_files_needs_no_psycopg(project):
+    code = "import sys; sys.modules['psycopg'] = None; import loopx_sqlite.__main__ as m; m.main()"
+    words = map(str, project.arguments("goal move", "--to", "file", "--execute"))
+    subprocess.run([sys.executable, "-c", code, *words], check=True)
+    assert project.goal.describe()["provider"] == "file"
+
+
 def test_a_rolled_back_store_is_not_laundered_by_a_move(project):
     rolled_back(project)
     assert refused(project.call("goal move", "--to", "file", "--execute")) == "store_rolled_back"
@@ -105,11 +114,12 @@ def test_agents_never_notice_a_move(project_on):
     project.acquire()
     stop, versions, seen, errors = threading.Event(), [1], set(), []
 
-    def repeat(step):
+    def repeat(step, has_run):
         with project.open() as goal:
             try:
                 while not stop.wait(0.003):
                     step(goal)
+                    has_run.set()
             except Exception as error:
                 errors.append(error)
 
@@ -119,12 +129,16 @@ def test_agents_never_notice_a_move(project_on):
         versions.append(renewed.lease.version)
 
     steps = renew, lambda goal: seen.add(goal.inspect("todo_work").status)
-    threads = [threading.Thread(target=repeat, args=[step]) for step in steps]
+    have_run = [threading.Event() for _ in steps]
+    threads = [threading.Thread(target=repeat, args=a) for a in zip(steps, have_run, strict=True)]
     for thread in threads:
         thread.start()
     try:
         for provider in ("file", "postgresql", "sqlite", "postgresql", "file", "sqlite"):
             move(project, provider)
+            for has_run in have_run:  # However busy the machine, both agents meet each store.
+                has_run.clear()
+                assert has_run.wait(60), errors
     finally:
         stop.set()
         for thread in threads:

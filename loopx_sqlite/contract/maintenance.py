@@ -131,10 +131,10 @@ class Maintenance(ABC, Generic[_S]):
         return None
 
     def find(self, address: Address, tenant_id: str | None) -> tuple[str | None, str | None]:
-        """The identity and the tenant to look under, for a Goal that has lost its selector.
+        """For a Goal that has lost its selector: the identity and the tenant that find its store.
 
         `address` has the identity that was last witnessed, and `tenant_id` is the user's guess.
-        A store that can be found without either needs neither.
+        A file is found by its path, so by default there are none.
         """
         return None, None
 

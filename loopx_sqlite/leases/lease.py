@@ -1,7 +1,7 @@
 """A stored lease record, read as typed values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from loopx_sqlite.contract import canonical
 from loopx_sqlite.contract.advice import restore_command
@@ -132,6 +132,12 @@ def parse_counter(value: object) -> int | None:
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= 16:
         value = int(value)
     return value if type(value) is int and 0 <= value <= MAX_SAFE_INTEGER else None
+
+
+def highest_epoch(stored: Iterable[object]) -> int:
+    """For a floor. One Todo that has all but run out must not use up the others' epochs."""
+    epochs = filter(None, map(parse_counter, stored))
+    return max((epoch for epoch in epochs if epoch < MAX_SAFE_INTEGER // 2), default=0)
 
 
 def new_record(

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from zlib import crc32
 
 from loopx_sqlite.contract import canonical
-from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.errors import Refused
 from loopx_sqlite.leases import members, names
 from loopx_sqlite.leases.facts import Decision, Facts
-from loopx_sqlite.leases.lease import Lease, parse_counter
+from loopx_sqlite.leases.lease import Lease, highest_epoch
 from loopx_sqlite.leases.operation import Operation
 from loopx_sqlite.leases.read_model import BadState
 from loopx_sqlite.leases.todo import PrunedTodo, Todo
@@ -94,7 +94,8 @@ class Prune(Operation):
         checksums = list(retention.checksums)
         for bucket, lines in index_lines(self._number, pruned).items():
             checksums[bucket] = crc32(lines, checksums[bucket])
-        floor = max(facts.epoch_floor(), *(_epoch(facts, todo) for todo in todos))
+        epochs = (facts.leases.get(todo.todo_id, {}).get("lease_epoch") for todo in todos)
+        floor = max(facts.epoch_floor(), highest_epoch(epochs))
         retention = retention._replace(
             prunes=self._number,
             checksums=tuple(checksums),
@@ -201,9 +202,3 @@ def _voids_a_lease(facts: Facts, todo: Todo, live: list[Lease]) -> bool:
     """Whether its lease is what shows that a live one has lost its scopes."""
     own = facts.lease(todo.todo_id) if live else None
     return bool(own and any(facts.is_superseded_by(lease, own) for lease in live))
-
-
-def _epoch(facts: Facts, todo: Todo) -> int:
-    epoch = parse_counter(facts.leases.get(todo.todo_id, {}).get("lease_epoch")) or 0
-    # One Todo that has all but run out of epochs must not use up those of the others.
-    return epoch if epoch < MAX_SAFE_INTEGER // 2 else 0

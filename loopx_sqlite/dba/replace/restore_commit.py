@@ -8,13 +8,19 @@ from collections.abc import Sequence
 from operator import itemgetter
 
 from loopx_sqlite.contract import canonical
-from loopx_sqlite.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import MAX_COMMIT_BYTES, Commit
 from loopx_sqlite.dba.stats import records
 from loopx_sqlite.leases import names, room, times
 from loopx_sqlite.leases.failures import TAKEN_BY_NEXT
-from loopx_sqlite.leases.lease import new_record, parse_counter, released
+from loopx_sqlite.leases.lease import (
+    highest_epoch,
+    is_scope_list,
+    new_record,
+    parse_counter,
+    released,
+)
 from loopx_sqlite.leases.members import EPOCH_FLOOR
 from loopx_sqlite.leases.state import State
 
@@ -100,8 +106,7 @@ def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> J
         lease = released(lease, now)
         lease.pop(TAKEN_BY_NEXT, None)  # It may have been renewed since, so it has not failed.
     # A restore is also the way out of a record that the lease rules call corrupt.
-    scopes = lease["write_scopes"]
-    if not (isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)):
+    if not is_scope_list(lease["write_scopes"]):
         lease["write_scopes"] = []
     if times.parse(lease["expires_at"]) is None:
         lease["expires_at"] = times.stamp(now)
@@ -113,6 +118,4 @@ def _released(state: State, todo_id: str, floor: int, now: float, key: str) -> J
 
 def _highest(projection: Projection) -> int:
     epochs = [lease.get("lease_epoch") for lease in records(projection.member("leases"))]
-    # One Todo that has all but run out of epochs must not use up those of the others.
-    counters = filter(None, map(parse_counter, [projection.member(EPOCH_FLOOR), *epochs]))
-    return max((epoch for epoch in counters if epoch < MAX_SAFE_INTEGER // 2), default=0)
+    return highest_epoch([projection.member(EPOCH_FLOOR), *epochs])

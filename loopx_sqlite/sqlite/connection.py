@@ -52,6 +52,9 @@ def connect(path: str, *, read_only: bool = False, vfs: str | None = None) -> ap
     with in_use.mutex:
         connection = apsw.Connection(os.path.abspath(path), flags, vfs)
     try:
+        # SQLite passes over a damaged WAL, and would delete it with the commits that it holds.
+        has_wal = on_disk.wal(connection.filename)[1] > 0
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal)
         configure(connection)
     except BaseException as error:
         # The file itself opened, so this is about its WAL, and the system gave no other reason.
@@ -266,9 +269,12 @@ class Database:
         inode, size = on_disk.wal(self._real_path)
         is_ours = self._wal_inode in (0, inode)
         # An index that was deleted lacks what others have committed since.
-        if size and not (checkpoint and is_ours and not self._has_lost_shm()):
-            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-        elif not is_ours and on_disk.stamp(self.path)[0] == self._stamp[0]:
+        can_empty = checkpoint and is_ours and not self._has_lost_shm()
+        keeps = size > 0 and (not can_empty or on_disk.has_unread_frames(connection))
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keeps)
+        if keeps:
+            return
+        if not is_ours and on_disk.stamp(self.path)[0] == self._stamp[0]:
             # The WAL was deleted, and our descriptor is the only way to its commits.
             connection.pragma("wal_checkpoint", "passive")
         elif size and locks and locks.must_checkpoint():

@@ -1,6 +1,7 @@
 """A store's files as they lie on disk: for seeing changes that were not made through SQLite."""
 
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -11,6 +12,8 @@ from loopx_sqlite.sqlite import in_use
 from loopx_sqlite.sqlite.failures import obstacle
 
 _PAGE_BYTES = 4096
+_WAL_HEADER = struct.Struct(">8xI4x8s8x")  # Of its fields, the page size and the salt.
+_FRAME_HEADER_BYTES, _FRAME_SALT_OFFSET = 24, 8
 
 
 def stamp(path: str) -> tuple[int, int, int]:
@@ -32,6 +35,20 @@ def wal(path: str) -> tuple[int, int]:
     except FileNotFoundError:
         return 0, 0
     return status.st_ino, status.st_size
+
+
+def has_unread_frames(connection: apsw.Connection) -> bool:
+    """Whether the WAL goes on past what SQLite has read of it, as it does after a damaged byte."""
+    _, read, _ = connection.pragma("wal_checkpoint", "noop")
+    if read <= 0:
+        return True
+    with open(connection.filename_wal, "rb") as file:  # SQLite keeps no lock on this one.
+        page_bytes, salt = _WAL_HEADER.unpack(file.read(_WAL_HEADER.size).ljust(_WAL_HEADER.size))
+        # Frames that are left from before the WAL last started again have another salt.
+        starts = (
+            _WAL_HEADER.size + n * (_FRAME_HEADER_BYTES + page_bytes) for n in (read, read + 1)
+        )
+        return any(os.pread(file.fileno(), 8, at + _FRAME_SALT_OFFSET) == salt for at in starts)
 
 
 @contextmanager

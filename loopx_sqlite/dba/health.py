@@ -1,5 +1,6 @@
 """A Goal's health: what its next write depends on, checked without reading its history."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -154,6 +155,13 @@ def _check_files(goal: Client, health: Health) -> Iterator[Problem]:
             f"the write-ahead log of {path} has grown to {health.wal_bytes >> 20} MiB. End any "
             "long read of the store, such as an open SQL shell, and the next writes will shrink "
             "it. Never delete it: it holds commits.",
+        )
+    if os.statvfs(path).f_flag & os.ST_RDONLY:
+        yield Problem(
+            "attention",
+            "disk_read_only",
+            f"the file system that holds {path} is mounted read-only, so no lease can be renewed. "
+            "The kernel does that after a disk error: see its log, and take a `db backup`.",
         )
     wanted = max(health.store_bytes, _LEAST_FREE_BYTES)  # A repair or a restore makes a copy.
     if health.disk_free_bytes < wanted:

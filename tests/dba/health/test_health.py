@@ -79,6 +79,18 @@ def test_a_disk_that_is_nearly_full_needs_attention(tmp_path):
     assert Sandbox().call(inside) == (1, "attention", ["disk_nearly_full"])
 
 
+@pytest.mark.system
+def test_a_file_system_that_has_become_read_only_needs_attention(tmp_path):
+    def inside():
+        assert os.system(f"mount -t tmpfs -o size=200m tmpfs {tmp_path}") == 0
+        with Project(tmp_path) as project:
+            project.acquire()
+        assert os.system(f"mount -o remount,ro {tmp_path}") == 0
+        return verdict(project)
+
+    assert Sandbox().call(inside) == (1, "attention", ["disk_read_only"])
+
+
 DAMAGE = {
     "rolled back": rolled_back,
     "cut short": lambda p: testing.truncate(p.store_path, 200),

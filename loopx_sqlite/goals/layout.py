@@ -1,5 +1,6 @@
 """Where one Goal's files lie under a runtime root."""
 
+import glob
 import os
 from hashlib import sha256
 
@@ -24,6 +25,8 @@ class Layout:
         self.management_state = f"{self.management_directory}/state.json"
         self.selector = f"{root}/authority/provider-{digest}.json"
         self.legacy_leases = f"{root}/goals/{goal_id}/task-leases"
+        self.replaced = f"{root}/authority/replaced"
+        """Each move or restore has a directory here, whose name starts with `short_digest`."""
         self.proof_cache = f"{root}/loopx-sqlite/proved-{short}"
 
     def store_directory(self, provider: str) -> str:
@@ -57,6 +60,11 @@ class Layout:
     def witness(self, store_identity: str) -> str:
         name = f"witness-{self.short_digest}-{store_identity.replace(':', '-')}"
         return f"{self.root}/loopx-sqlite/{name}"
+
+    def replacements(self, name: str = "") -> list[str]:
+        """The directories of the Goal's moves and restores; or the files of this name in them."""
+        pattern = glob.escape(f"{self.replaced}/{self.short_digest}") + "-*"
+        return glob.glob(f"{pattern}/{glob.escape(name)}" if name else pattern)
 
     def maintenance_lock(self, wait_seconds: float = MAINTENANCE_WAIT_SECONDS) -> FileLock:
         """The lock that every writer of this Goal takes first, LoopX included."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from loopx_sqlite import providers
@@ -16,6 +17,7 @@ from loopx_sqlite.contract.errors import (
     StoreUnsupported,
 )
 from loopx_sqlite.contract.store import Store, is_identifier, is_store_identity
+from loopx_sqlite.goals import witness
 from loopx_sqlite.goals.layout import Layout
 
 MISSING = "local_authority_selector_missing"
@@ -25,6 +27,8 @@ UNAVAILABLE = "local_authority_provider_unavailable"
 REPLACING = "loopx_sqlite_authority_replacement_v1"
 """The `schema_version` of what stands in for the selector while a move or a restore switches."""
 UNFINISHED = "authority_replacement_unfinished"
+KEPT = "selector.json"
+"""The name under which a move or a restore keeps the selector that it replaced."""
 
 _SCHEMA_VERSION = "loopx_local_authority_provider_v0"
 _KEYS = {"schema_version", "provider", "goal_id", "store_identity"}
@@ -68,6 +72,8 @@ def parse(layout: Layout, text: bytes) -> Place:
                 f"nothing is lost. Unless it is still running, finish it:{selector.get('command')}",
             )
         raise _unusable(layout, "invalid", "does not name a provider and a store for this Goal")
+    if _is_outdated(layout, selector["store_identity"]):
+        raise _unusable(layout, "invalid", "is from before the Goal's last move or restore")
     return Place(selector["provider"], selector["store_identity"], selector.get("tenant_id"))
 
 
@@ -75,14 +81,7 @@ def write(
     layout: Layout, provider: str, identity: str | None, tenant_id: str | None = None
 ) -> None:
     """Select a store, durably. Hold the maintenance lock."""
-    selector = {
-        "schema_version": _SCHEMA_VERSION,
-        "provider": provider,
-        "goal_id": layout.goal_id,
-        "store_identity": identity or "",
-    }
-    if tenant_id:
-        selector["tenant_id"] = tenant_id
+    selector = _fields(layout, Place(provider, identity, tenant_id))
     files.replace(layout.selector, json.dumps(selector, indent=2).encode() + b"\n")
 
 
@@ -152,18 +151,52 @@ def _is_selector(selector: Any, goal_id: str) -> bool:
     )
 
 
+def _fields(layout: Layout, place: Place) -> dict[str, str]:
+    return {
+        "schema_version": _SCHEMA_VERSION,
+        "provider": place.provider,
+        "goal_id": layout.goal_id,
+        "store_identity": place.identity or "",
+        **({"tenant_id": place.tenant_id} if place.tenant_id else {}),
+    }
+
+
+def _is_outdated(layout: Layout, identity: str) -> bool:
+    """Whether a switch took this store out of service. It leaves only the new one a witness."""
+    if os.path.lexists(layout.witness(identity)):
+        return False
+    with suppress(OSError):
+        witnessed_at = max(map(os.path.getmtime, witness.all_of(layout)), default=0)
+        return any(
+            os.path.getmtime(kept) <= witnessed_at
+            and identity.encode() in (files.read(kept) or b"")
+            for kept in layout.replacements(KEPT)
+        )
+    return False
+
+
+def _advice_from_witness(layout: Layout) -> str:
+    """What to write, if the Goal's only store file is the one that was last written to."""
+    with suppress(OSError):
+        identity = witness.newest_identity(layout) or ""
+        if list(layout.local_stores()) == [provider := identity.partition(":")[0]]:
+            fields = json.dumps(_fields(layout, Place(provider, identity)), ensure_ascii=False)
+            return f" Or make it hold this, which loses nothing:\n  {fields}"
+    return ""
+
+
 def _store_needing_selector(layout: Layout) -> str | None:
     found = layout.local_stores().items()
     return next((path for name, path in found if name != providers.WITHOUT_SELECTOR), None)
 
 
 def _unusable(layout: Layout, kind: str, reason: str) -> GoalUnavailable:
-    advice = last_resort(layout.goal_id)
+    advice = _advice_from_witness(layout) + last_resort(layout.goal_id)
     if not _store_needing_selector(layout):
         for name in providers.goal_names():
             advice += providers.get(name).advice_on_lost_selector(layout.goal_id)
     return GoalUnavailable(
         f"local_authority_selector_{kind}",
         f"the provider selector {layout.selector} {reason}. Nothing was written, and no other "
-        f"provider was tried. Put it back.{advice}",
+        f"provider was tried. Put the newest one back.{advice}",
     )

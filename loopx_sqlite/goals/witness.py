@@ -53,6 +53,12 @@ def all_of(layout: Layout) -> list[str]:
     return [f"{directory}/{name}" for name in found if name.startswith(prefix) and "." not in name]
 
 
+def newest_identity(layout: Layout) -> str | None:
+    """That of the store which was last written to from here. A witness is named after it."""
+    newest = max(all_of(layout), key=os.path.getmtime, default=None)
+    return newest and ":".join(newest.split("-")[-2:])
+
+
 class WitnessedStore:
     """A `Store` that refuses to show or extend a history that lacks the witnessed commit."""
 

@@ -1,6 +1,5 @@
 """Finding what is left of a Goal's store, so that a restore replaces it and makes no rival."""
 
-import os
 from contextlib import closing, suppress
 
 from loopx_sqlite import providers
@@ -55,13 +54,14 @@ def _length(layout: Layout, place: Place) -> int:
 
 
 def _witnessed(layout: Layout) -> Place | None:
-    """The store that was last written to from here. A witness is named after its identity."""
-    if not (found := witness.all_of(layout)):
+    if (identity := witness.newest_identity(layout)) is None:
         return None
-    *_, provider, digits = max(found, key=os.path.getmtime).split("-")
-    if provider not in providers.goal_names():
-        return Place(providers.DEFAULT)
-    return Place(provider, f"{provider}:{digits}")
+    provider = identity.partition(":")[0]
+    return (
+        Place(provider, identity)
+        if provider in providers.goal_names()
+        else Place(providers.DEFAULT)
+    )
 
 
 def _guessed(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:

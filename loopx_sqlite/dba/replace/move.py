@@ -12,7 +12,7 @@ from loopx_sqlite.dba.replace.history_copy import HistoryCopy
 from loopx_sqlite.dba.replace.replacement import Replacement
 from loopx_sqlite.goals import selector
 from loopx_sqlite.goals.selector import Place
-from loopx_sqlite.leases import names
+from loopx_sqlite.leases import names, times
 
 
 def move(
@@ -78,10 +78,18 @@ def _copy_and_switch(goal: Client, incoming: Replacement, progress: Progress | N
             if not incoming.stops_other_hosts:
                 goal.authority.store().head()  # A store rolled back meanwhile is not moved.
             copy.catch_up()
-            # The lease of another host's agent would keep nobody out unless it is registered here.
-            return goal.add_agents(*_holders(copy.head)) if incoming.stops_other_hosts else []
+            if not (incoming.stops_other_hosts and copy.head):
+                return []
+            # Other hosts' agents can go on with their leases only through this one.
+            return goal.add_agents(*_holders(copy.head, source.now()))
 
 
-def _holders(head: Head | None) -> list[str]:
-    leases = head.projection.member("leases") if head else []
-    return names.agents([lease.get("owner") for lease in leases if lease.get("status") == "active"])
+def _holders(head: Head, now: float) -> list[str]:
+    owners = [
+        lease.get("owner")
+        for lease in head.projection.member("leases")
+        if lease.get("status") == "active"
+        and "revocation" not in lease
+        and (times.parse(lease.get("expires_at")) or 0) > now
+    ]
+    return names.agents(owners)

@@ -6,7 +6,6 @@ Before the record is sealed it can only be undone; afterwards it can only be fin
 function here needs the maintenance lock, and is safe to repeat.
 """
 
-import glob
 import json
 import os
 import shutil
@@ -37,13 +36,12 @@ class Switch(NamedTuple):
 
 def attempt_directory(layout: Layout, name: str) -> str:
     """Where a move or a restore stages the new store, and then keeps the old one."""
-    return os.path.join(layout.root, "authority", "replaced", name)
+    return os.path.join(layout.replaced, name)
 
 
 def has_replaced(layout: Layout, identity: str) -> bool:
     """Whether an earlier store of the Goal had this identity too, as File stores do."""
-    name = glob.escape(os.path.basename(layout.witness(identity)))
-    return bool(glob.glob(f"{_attempts(layout)}/{name}"))
+    return bool(layout.replacements(os.path.basename(layout.witness(identity))))
 
 
 def pending(layout: Layout) -> Switch | None:
@@ -59,7 +57,7 @@ def pending(layout: Layout) -> Switch | None:
 
 def record(layout: Layout, switch: Switch) -> None:
     if pending(layout) is None and (text := selector.read_text(layout)) is not None:
-        files.replace(f"{attempt_directory(layout, switch.name)}/selector.json", text)
+        files.replace(f"{attempt_directory(layout, switch.name)}/{selector.KEPT}", text)
     fields = {"schema_version": selector.REPLACING, "goal_id": layout.goal_id, **switch._asdict()}
     files.replace(layout.selector, json.dumps(fields, indent=2).encode() + b"\n")
 
@@ -74,7 +72,7 @@ def undo(layout: Layout, switch: Switch) -> None:
     """Give the Goal back to the old store, which has not been touched."""
     old, attempt = switch.old, attempt_directory(layout, switch.name)
     providers.maintenance(old.provider).reinstate(layout.address(*old), attempt)
-    if os.path.exists(kept := f"{attempt}/selector.json"):
+    if os.path.exists(kept := f"{attempt}/{selector.KEPT}"):
         os.replace(kept, layout.selector)
     elif old.identity:
         selector.write(layout, *old)
@@ -109,7 +107,7 @@ def finish(layout: Layout, switch: Switch) -> None:
 
 def discard_unused_copies(layout: Layout) -> None:
     """Remove what attempts that never switched had copied. Not while a switch is pending."""
-    for directory in glob.glob(_attempts(layout)):
+    for directory in layout.replacements():
         for provider in providers.goal_names():
             with suppress(Error):
                 providers.maintenance(provider).discard_staged(layout.address(provider), directory)
@@ -124,8 +122,3 @@ def name_taken(layout: Layout, tenant_id: str | None) -> Refused:
         f"the tenant {tenant_id} of this database has a Goal {layout.goal_id!r} in service. Both "
         "Goals are as they were. Choose another tenant with --tenant-id.",
     )
-
-
-def _attempts(layout: Layout) -> str:
-    """The pattern of the Goal's attempt directories."""
-    return glob.escape(attempt_directory(layout, layout.short_digest)) + "-*"

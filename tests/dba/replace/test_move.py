@@ -1,7 +1,9 @@
 import os
+import re
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -260,3 +262,38 @@ def test_a_read_that_a_move_and_another_thread_overtake_is_answered_by_the_new_s
     inspection = project.goal.inspect("todo_work")
 
     assert (inspection.active, inspection.as_json()["source_authority"]) == (True, "file_v0")
+
+
+@pytest.mark.parametrize("ending", ["revoked", "expired"])
+def test_a_move_does_not_register_the_holder_of_a_lease_that_is_over(project_on, ending):
+    project = project_on("postgresql", real_time=ending == "revoked")
+    if ending == "expired":
+        project.clock.now = time.time() - 7200
+    project.acquire(owner="agent-b")
+    if ending == "revoked":
+        project.goal.revoke("todo_work", epoch=1, delay_seconds=3600)
+    project.goal.remove_agents("agent-b")
+
+    assert move(project, "sqlite")["agents_registered"] == []
+
+
+@pytest.mark.parametrize("provider", ["file", "postgresql"])
+def test_a_selector_from_before_a_move_leads_to_the_new_store_and_never_to_a_second(
+    project_on, provider
+):
+    project = project_on("sqlite", "postgresql", real_time=True)
+    selector = Path(project.layout.selector)
+    project.acquire()
+    earlier = selector.read_bytes()
+    tenant_id = move(project, provider)["tenant_id"]
+    selector.write_bytes(earlier)
+    project.goal.close()
+
+    with refusal("local_authority_selector_invalid") as raised:
+        project.renew(1)
+    assert project.call("db restore", "--from", "empty", "--execute").status == 1
+    if tenant_id:
+        follow_advice(project, raised.value.message.replace("TENANT", tenant_id), "--join")
+    else:
+        selector.write_text(re.search(r"\{.*\}", raised.value.message)[0])
+    assert project.renew(1).status == "applied"

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from tests.support import cli
 
@@ -133,6 +133,21 @@ class Runs:
     def guardian(self):
         """Once the command has started."""
         return parent(self.pid("leader"))
+
+    @contextmanager
+    def outage(self):
+        """The registry is unreadable, and a `SLEEPY_HOST` has slept until a pause is due.
+
+        A registry that is missing would be no outage, but a refusal.
+        """
+        registry = self.project.registry
+        text = registry.read_bytes()
+        registry.write_bytes(b"")
+        (self.directory / "slept").write_bytes(bytes(20))
+        try:
+            yield
+        finally:
+            registry.write_bytes(text)
 
     def inspect(self):
         return self.goal.inspect("todo_work")

@@ -171,9 +171,8 @@ def test_an_unreadable_file_is_an_outage_too(tmp_path):
     with Project(tmp_path, real_time=True) as project, Runs(project) as runs:
         (tmp_path / "log").touch()
         run, family = start(runs, prelude=SLEEPY_HOST)
-        away = project.registry.rename(tmp_path / "away")
-        await_pause(runs, family)
-        away.rename(project.registry)
+        with runs.outage():
+            until(lambda: all(state(pid) == "T" for pid in family))
         (tmp_path / "end").touch()
         assert finish(run).status == 0
 

@@ -150,12 +150,10 @@ def test_a_background_command_that_wants_the_terminal_waits_for_fg(runs, shell):
 def test_ctrl_c_ends_a_command_that_is_paused_for_an_outage(runs, shell):
     shell.type(line(runs, STAYS, "--grace-seconds", 0, prelude=SLEEPY_HOST) + "\n")
     leader = runs.pid("leader")
-    away = runs.project.registry.rename(runs.directory / "away")
-    (runs.directory / "slept").write_bytes(bytes(20))
-    shell.expect("the command is paused")
-    shell.type("\x03")
-    until(lambda: not is_running(leader))
-    away.rename(runs.project.registry)
+    with runs.outage():
+        shell.expect("the command is paused")
+        shell.type("\x03")
+        until(lambda: not is_running(leader))
     shell.expect("ready> ")
 
 

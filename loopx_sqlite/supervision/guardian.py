@@ -165,16 +165,15 @@ class _Guard:
     def _pause_or_continue(self, lookout: Lookout) -> None:
         lookout.look()
         was_paused = self._is_paused
-        if was_paused:  # Only the lease itself lets it work again, not just any answer.
-            self._is_paused = not lookout.is_confirmed()
-        else:
-            self._is_paused = lookout.could_miss_revocation()
-        if self._is_paused:  # Again each time: one may have been forking, or been continued.
-            self._processes.send_to_all(signal.SIGSTOP)
-        elif was_paused:
+        if was_paused and lookout.is_confirmed():  # The lease itself, and not just any answer.
             self._processes.send_to_detached(signal.SIGCONT)
             if not self._is_suspended:
                 self._processes.send_to_group(signal.SIGCONT)
+            self._is_paused = False  # Only now, or our own stop could pass for a suspension.
+        elif was_paused or lookout.could_miss_revocation():
+            self._is_paused = True
+            # Again each time: one may have been forking, or been continued.
+            self._processes.send_to_all(signal.SIGSTOP)
         if self._is_paused != was_paused:
             self._channel.send(Kind.PAUSED, self._is_paused)
 

@@ -178,6 +178,31 @@ def test_an_unreadable_file_is_an_outage_too(tmp_path):
 
 
 @pytest.mark.system
+def test_a_command_that_stops_only_as_its_pause_ends_is_continued(tmp_path):
+    slow_to_stop = """
+from signal import SIGSTOP
+from loopx_sqlite.holding.lookout import Lookout
+from loopx_sqlite.supervision.processes import Processes
+groups, is_confirmed, send_to_all = [], Lookout.is_confirmed, Processes.send_to_all
+def sending(processes, number):
+    groups.append(processes._number) if number == SIGSTOP else send_to_all(processes, number)
+def confirming(lookout):
+    if (confirmed := is_confirmed(lookout)) and groups:
+        os.killpg(groups[0], SIGSTOP)
+        os.waitid(os.P_PID, groups[0], os.WSTOPPED | os.WNOWAIT)
+    return confirmed
+Processes.send_to_all, Lookout.is_confirmed = sending, confirming
+"""
+    with Project(tmp_path, real_time=True) as project, Runs(project) as runs:
+        run = runs.start("echo $$ > leader; read line", prelude=SLEEPY_HOST + slow_to_stop)
+        runs.pid("leader")
+        with runs.outage():
+            await_warning(run, "the command is paused")
+        await_warning(run, "the command goes on")
+        assert finish(run, "\n").status == 0
+
+
+@pytest.mark.system
 def test_a_revocation_is_heard_while_a_renewal_waits_for_the_lock(tmp_path):
     stuck = """
 import threading

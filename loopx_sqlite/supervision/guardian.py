@@ -28,6 +28,7 @@ from loopx_sqlite.supervision.channel import Channel, Kind
 from loopx_sqlite.supervision.child import Child, fork
 from loopx_sqlite.supervision.processes import Processes
 from loopx_sqlite.supervision.signals import ENDING_SIGNALS, FORWARDED_SIGNALS, SignalQueue
+from loopx_sqlite.supervision.terminal import Terminal
 
 _RELEASE_SECONDS = 10
 
@@ -55,7 +56,8 @@ class Job(NamedTuple):
 def run_standby(goal: Client, job: Job, channel: Channel) -> None:
     """The whole life of the standby."""
     # Blocked and not ignored, so that the command can be given them back as they were.
-    signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*ENDING_SIGNALS, *FORWARDED_SIGNALS])
+    blocked = [*ENDING_SIGNALS, *FORWARDED_SIGNALS, signal.SIGTTOU]
+    signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
     channel.never_block()
     current_group = ctypes.c_int.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int)))
     if job.follows_descendants:
@@ -75,6 +77,7 @@ def _run_guardian(
     goal: Client, job: Job, channel: Channel, signal_mask: set[int], current_group: ctypes.c_int
 ) -> None:
     """`current_group` is in memory that the standby shares, and is 0 between commands."""
+    supervisor_group = os.getpgrp()
     os.setpgid(0, 0)
     if job.follows_descendants:
         linux.adopt_orphans()
@@ -85,10 +88,12 @@ def _run_guardian(
         if kind is Kind.DISMISS:
             return
         if kind is Kind.PREPARE:
-            with closing(Child(job.command, signal_mask=signal_mask, on_failure=report)) as child:
+            child = Child(job.command, signal_mask=signal_mask, on_failure=report)
+            terminal = Terminal(child.pid, lender=supervisor_group, only_on_request=True)
+            with closing(child), closing(terminal):
                 current_group.value = child.pid
                 channel.send(Kind.PREPARED, child.pid)
-                guard = _Guard(goal, job, channel=channel, child=child)
+                guard = _Guard(goal, job, channel=channel, child=child, terminal=terminal)
                 all_gone = guard.stop(guard.obey_until_stop(signals))
                 current_group.value = 0
             to_release = guard.tenure if all_gone else None
@@ -103,9 +108,11 @@ def _run_guardian(
 class _Guard:
     """The guardian's work on one command."""
 
-    def __init__(self, goal: Client, job: Job, *, channel: Channel, child: Child) -> None:
+    def __init__(
+        self, goal: Client, job: Job, *, channel: Channel, child: Child, terminal: Terminal
+    ) -> None:
         self._goal, self._job = goal, job
-        self._channel, self._child = channel, child
+        self._channel, self._child, self._terminal = channel, child, terminal
         self._processes = Processes(
             child.pid, follows_descendants=job.follows_descendants, on_status=self._report_status
         )
@@ -137,6 +144,9 @@ class _Guard:
                     self._environment = environment
                 case (Kind.SIGNAL, signal.SIGCONT):
                     self._resume()
+                case (Kind.SIGNAL, signal.SIGTSTP) if self._is_paused:  # It would never see it.
+                    self._is_suspended = True
+                    self._channel.send(Kind.SUSPENDED, signal.SIGTSTP)
                 case (Kind.SIGNAL, number):
                     self._processes.send_to_group(number)
                 case (Kind.ASK_TO_END, number):
@@ -166,6 +176,7 @@ class _Guard:
         lookout.look()
         was_paused = self._is_paused
         if was_paused and lookout.is_confirmed():  # The lease itself, and not just any answer.
+            self._terminal.lend()  # First: a shell that finds itself in the background exits.
             self._processes.send_to_detached(signal.SIGCONT)
             if not self._is_suspended:
                 self._processes.send_to_group(signal.SIGCONT)
@@ -174,6 +185,8 @@ class _Guard:
             self._is_paused = True
             # Again each time: one may have been forking, or been continued.
             self._processes.send_to_all(signal.SIGSTOP)
+            self._terminal.is_wanted |= self._terminal.is_lent()
+            self._terminal.take_back()  # A paused command would not act on Ctrl-C or Ctrl-Z.
         if self._is_paused != was_paused:
             self._channel.send(Kind.PAUSED, self._is_paused)
 

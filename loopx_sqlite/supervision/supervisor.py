@@ -50,7 +50,8 @@ class Supervisor:
         """
         command = GuardedCommand(self.guardian)
         # A command that has the terminal alone hears of Ctrl-C, and may then exit with any status.
-        with closing(Terminal(command.group, only_on_request=self.job.completes)) as terminal:
+        terminal = Terminal(command.group, lender=os.getpgrp(), only_on_request=self.job.completes)
+        with closing(terminal):
             return _Run(self, hold=hold, command=command, terminal=terminal).run()
 
     def close(self) -> None:
@@ -188,7 +189,6 @@ class _Run:
         todo_id = self._hold.todo_id
         if self._command.is_paused and self._paused_at is None:
             self._paused_at = time.monotonic()
-            self._terminal.take_back()  # A paused command would not act on Ctrl-C.
             self._warn(
                 f"the command is paused: the lease on {todo_id} could not be read for "
                 f"{TRUST_SECONDS:g} s, so it may have been revoked."
@@ -196,7 +196,6 @@ class _Run:
         elif not self._command.is_paused and self._paused_at is not None:
             self._timeout_at += time.monotonic() - self._paused_at
             self._paused_at = None
-            self._terminal.lend()
             self._warn(f"the command goes on: the lease on {todo_id} is still held.")
 
     def _reason_to_stop(self) -> Error | None:
@@ -300,6 +299,5 @@ class _Run:
 
     def _resume(self) -> None:
         if not self._reason_to_stop():
-            if not self._command.is_paused:
-                self._terminal.lend()
+            self._terminal.lend()
             self._command.tell(Kind.SIGNAL, signal.SIGCONT)

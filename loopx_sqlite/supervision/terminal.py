@@ -5,10 +5,10 @@ from contextlib import suppress
 
 
 class Terminal:
-    """Does nothing if there is no terminal. SIGTTOU must be ignored while it is in use."""
+    """Does nothing if there is no terminal. SIGTTOU must be ignored or blocked meanwhile."""
 
-    def __init__(self, group: int, *, only_on_request: bool) -> None:
-        self._group = group
+    def __init__(self, group: int, *, lender: int, only_on_request: bool) -> None:
+        self._group, self._lender = group, lender
         self._descriptor: int | None = None
         with suppress(OSError):
             self._descriptor = os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK)
@@ -24,10 +24,10 @@ class Terminal:
     def lend(self) -> None:
         """If it is wanted, and ours to lend."""
         if self.is_wanted:
-            self._pass(os.getpgrp(), self._group)
+            self._pass(self._lender, self._group)
 
     def take_back(self) -> None:
-        self._pass(self._group, os.getpgrp())
+        self._pass(self._group, self._lender)
 
     def close(self) -> None:
         self.take_back()

@@ -3,12 +3,13 @@
 import os
 import select
 import shlex
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.supervision.processes import SLEEPY_HOST, STAYS, is_running, state, until
+from tests.supervision.processes import SLEEPY_HOST, STAYS, is_running, kill, parent, state, until
 
 ECHOES = 'echo $$ > leader; read line; echo "got $line"'
 _LOGIN = "import os, sys; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting'])"
@@ -155,6 +156,41 @@ def test_ctrl_c_ends_a_command_that_is_paused_for_an_outage(runs, shell):
         shell.type("\x03")
         until(lambda: not is_running(leader))
     shell.expect("ready> ")
+
+
+@pytest.mark.system
+def test_a_paused_command_has_its_terminal_back_before_it_goes_on(runs, shell):
+    # Like an interactive shell it ignores TTIN, so a read from the background would fail.
+    script = f"trap '' TTIN; {ECHOES}"
+    shell.type(f"sh -c '{line(runs, script, prelude=SLEEPY_HOST)}; echo ended'\n")
+    leader = runs.pid("leader")
+    run = parent(parent(parent(leader)))
+    with runs.outage():
+        shell.expect("the command is paused")
+        kill(run, signal.SIGSTOP)  # However slow `run` is to hear that the pause is over.
+    until(lambda: state(leader) != "T")
+    shell.type("more\n")
+    try:
+        shell.expect("got more")
+    finally:
+        kill(run, signal.SIGCONT)
+    shell.expect("ended")
+
+
+@pytest.mark.system
+def test_ctrl_z_during_a_pause_suspends_the_job_until_fg(runs, shell):
+    shell.type(line(runs, ECHOES, prelude=SLEEPY_HOST) + "\n")
+    runs.pid("leader")
+    with runs.outage():
+        shell.expect("the command is paused")
+        shell.type("\x1a")
+        shell.expect("Stopped")
+        shell.expect("ready> ")
+    shell.type("fg\n")
+    shell.expect("the command goes on")
+    shell.type("again\n")
+    shell.expect("got again")
+    assert shell.status() == 0
 
 
 def test_closing_the_terminal_ends_the_command_and_releases(runs):

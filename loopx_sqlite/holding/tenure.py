@@ -39,6 +39,8 @@ class LeaseLost(Error):
 
     kill_at: Deadline | None = None
     """For a revoked lease: halfway from the news to the time when others are let in."""
+    may_wind_up = False
+    """Nobody can follow the work: its Todo is done, and it had no write scopes."""
 
 
 class Tenure:
@@ -220,7 +222,9 @@ class Tenure:
         if seen.status == "released":
             code = COMPLETED if self.goal.show_todo(self.todo_id).status == "done" else RELEASED
             code = FAILED if code == RELEASED and self._ending_in_history() == FAILED else code
-            return self.describe_loss(code, GIVEN_UP[code])
+            loss = self.describe_loss(code, GIVEN_UP[code])
+            loss.may_wind_up = code == COMPLETED and not lease.write_scopes
+            return loss
         if seen.status == "expired":
             return self.describe_loss("lease_expired", f"it expired at {lease.expires_at}")
         return self.describe_loss(seen.status, seen.reason or seen.status)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable
 
 from loopx_sqlite.client import Client
@@ -96,8 +97,9 @@ class GuardedCommand:
         return bool(self.all_gone)
 
     def _listen_until(self, condition: Callable[[], bool], due: Deadline) -> None:
-        give_up_at = Deadline.after(max(due.seconds_left(), 0) + _ANSWER_SECONDS)
-        while not (condition() or give_up_at.has_passed()):
+        # Not a `Deadline`: while the host sleeps, the guardian has no chance to answer.
+        give_up_at = time.monotonic() + max(due.seconds_left(), 0) + _ANSWER_SECONDS
+        while not condition() and time.monotonic() < give_up_at:
             self.listen(TICK_SECONDS)
 
 

@@ -22,7 +22,7 @@ from typing import NamedTuple
 from loopx_sqlite.client import Client
 from loopx_sqlite.holding.deadline import TICK_SECONDS, Deadline, earliest
 from loopx_sqlite.holding.lookout import Lookout
-from loopx_sqlite.holding.tenure import COMPLETED, Tenure
+from loopx_sqlite.holding.tenure import Tenure
 from loopx_sqlite.supervision import linux, processes
 from loopx_sqlite.supervision.channel import Channel, Kind
 from loopx_sqlite.supervision.child import Child, fork
@@ -203,8 +203,7 @@ class _Guard:
 
     def _has_found_loss(self) -> bool:
         loss = self._lookout.loss if self._lookout else None
-        may_wind_up = loss and loss.code == COMPLETED and not self._is_paused
-        return bool(loss and not may_wind_up)
+        return bool(loss and (self._is_paused or not loss.may_wind_up))
 
     def _is_time_to_kill(self, kill_at: Deadline) -> bool:
         lookout = self._lookout

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from loopx_sqlite.holding.deadline import Deadline
 from loopx_sqlite.supervision import linux
 
 CAN_FOLLOW_DESCENDANTS = sys.platform == "linux"
@@ -81,8 +80,8 @@ class Processes:
         """Wait for them to end, or kill them when it is time. False if one outlives that."""
         while self.is_running() and not is_time_to_kill():
             time.sleep(_PAUSE_SECONDS)
-        give_up_at = Deadline.after(KILL_WAIT_SECONDS)
-        while not give_up_at.has_passed():
+        give_up_at = time.monotonic() + KILL_WAIT_SECONDS
+        while time.monotonic() < give_up_at:
             # Even if they seem to have ended, and again each time: one may be forking.
             self.send_to_all(signal.SIGKILL)
             if not self.is_running():

@@ -15,7 +15,7 @@ from loopx_sqlite.holding.hold import Hold
 from loopx_sqlite.holding.keeper import NOT_RENEWED
 from loopx_sqlite.holding.lookout import TRUST_SECONDS
 from loopx_sqlite.holding.retrying import retry
-from loopx_sqlite.holding.tenure import COMPLETED, GIVEN_BACK, GIVEN_UP, LeaseLost
+from loopx_sqlite.holding.tenure import GIVEN_BACK, GIVEN_UP, LeaseLost
 from loopx_sqlite.supervision.channel import Kind
 from loopx_sqlite.supervision.command import GuardedCommand, Guardian, guardian_lost
 from loopx_sqlite.supervision.environment import lease_environment
@@ -208,8 +208,7 @@ class _Run:
             return loss
         # The command may have done that itself, and be on its way out.
         if self._wind_up_ends is None:
-            nobody_follows = loss.code == COMPLETED and not hold.lease.write_scopes
-            self._wind_up_ends = Deadline.after(math.inf if nobody_follows else _WIND_UP_SECONDS)
+            self._wind_up_ends = Deadline.after(math.inf if loss.may_wind_up else _WIND_UP_SECONDS)
         return loss if self._wind_up_ends.has_passed() else None
 
     def _overdue(self) -> Error:

@@ -1,6 +1,7 @@
 """The command is gone before the lease is, whatever happens to the store or to `run`."""
 
 import os
+import shlex
 import signal
 import sys
 import time
@@ -109,6 +110,31 @@ def test_a_revoked_command_is_gone_before_others_are_let_in_whatever_its_grace(r
     assert status == 75
     assert "lease_revoked" in stderr
     assert "stuck" in stderr
+
+
+@pytest.mark.system
+def test_a_suspended_run_does_not_let_its_command_wind_up_in_scopes_that_are_free(runs):
+    run = start(runs, STAYS, "--write-scope", "src/")
+    run.send_signal(signal.SIGSTOP)
+    runs.project.complete(1)
+    await_end([runs.pid("leader")])
+    run.send_signal(signal.SIGCONT)
+    assert finish(run).status == 75
+
+
+@pytest.mark.system
+def test_a_sleep_while_leftovers_are_being_stopped_loses_no_work(runs):
+    leftover = "trap 'head -c 200 /dev/zero > slept' TERM; echo $$ > leader; while :; do :; done"
+    script = f"sh -c {shlex.quote(leftover)} & read line"
+    # The guardian is slow to answer, and `run` is the first to notice the sleep.
+    slow = """
+from loopx_sqlite.supervision.processes import Processes
+wait_or_kill = Processes.wait_or_kill
+Processes.wait_or_kill = lambda *a: wait_or_kill(*a) and not time.sleep(0.5)
+"""
+    run = start(runs, script, "--complete", "--grace-seconds", 60, prelude=SLEEPY_HOST + slow)
+    assert finish(run, "\n") == (0, "", "")
+    assert runs.actions()[-1] == "complete"
 
 
 def test_a_renewal_that_hangs_on_a_lock_does_not_delay_the_stop(runs):

@@ -161,6 +161,13 @@ def test_suggested_values_raise_no_false_alarm(name, store):
     assert call("db", "query", "--path", store, name, "--format=json").json["rows"] == []
 
 
+def test_values_are_suggested_even_if_metadata_has_a_stray_row(store, tmp_path):
+    testing.add_row(damaged := testing.copy(store, tmp_path / "damaged.sqlite"), "metadata", 2)
+
+    answer = call("db", "query", "--path", damaged, "verify_window", "--format=json").json
+    assert answer["values"]["cursor"] == 140
+
+
 def test_a_named_query_shows_the_values_that_it_was_given(store):
     def run(*options):
         return call("db", "query", "--path", store, "verify_window", *options)

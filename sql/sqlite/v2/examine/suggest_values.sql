@@ -24,4 +24,5 @@ SELECT
     100 AS "limit"
 FROM chosen
 LEFT JOIN commits ON commits.cursor = chosen.cursor
-LEFT JOIN metadata;
+LEFT JOIN metadata
+LIMIT 1;  -- A damaged `metadata` may have more rows.

@@ -11,7 +11,7 @@ from file_provider.salvage import DamagedDocument
 from file_provider.store import LOCK_WAIT_SECONDS, FileStore
 from loopx_sqlite.contract import files, maintenance
 from loopx_sqlite.contract.lock import FileLock
-from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Proved, StateAt
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Owner, Proved, StateAt
 from loopx_sqlite.contract.provider import Address
 from loopx_sqlite.contract.store import (
     Head,
@@ -28,13 +28,13 @@ class FileMaintenance(LocalMaintenance[FileStore]):
     def copy(self, source: str, staged: str) -> None:
         shutil.copyfile(source, staged)  # Writers replace it whole.
 
-    def salvage_without_head(self, store: FileStore, goal_id: str) -> StateAt | None:
-        return DamagedDocument(store.path, goal_id).newest_state()
+    def salvage_without_head(self, store: FileStore, owner: Owner) -> StateAt | None:
+        return DamagedDocument(store.path, owner).newest_state()
 
     def provable_commits(
-        self, store: FileStore, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+        self, store: FileStore, owner: Owner, first: int = 1, last: int = LAST_CURSOR
     ) -> Generator[Proved, None, None]:
-        return DamagedDocument(store.path, goal_id).commits(first, last)
+        return DamagedDocument(store.path, owner).commits(first, last)
 
     def transactions(self, store: FileStore, after: int, head: Head) -> Iterator[Proved]:
         if head.cursor - after <= maintenance.PAGE_COMMITS:

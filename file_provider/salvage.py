@@ -8,7 +8,7 @@ from typing import Any
 
 from loopx_sqlite.contract import deltas, files
 from loopx_sqlite.contract.chain import Chain
-from loopx_sqlite.contract.maintenance import UNREADABLE, Proved, StateAt
+from loopx_sqlite.contract.maintenance import UNREADABLE, Owner, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Entry, identity_pattern
 
@@ -16,12 +16,13 @@ from loopx_sqlite.contract.store import Entry, identity_pattern
 class DamagedDocument:
     """A seal covers its commit's cursor, body and whole state, so each commit proves by itself."""
 
-    def __init__(self, path: str, goal_id: str) -> None:
+    def __init__(self, path: str, owner: Owner) -> None:
         text = (files.read(path) or b"").decode(errors="replace")
         self._records, self._heads = _pieces(text)
         shared = files.read(f"{path.rpartition('/')[0]}/store-identity") or b""
         found = re.findall(identity_pattern("file"), text + shared.decode(errors="replace"))
-        self._chains = [Chain(path, "committed", goal_id, identity) for identity in set(found)]
+        identities = dict.fromkeys([*found, *owner.identities])
+        self._chains = [Chain(path, "committed", owner.goal_id, each) for each in identities]
 
     def newest_state(self) -> StateAt | None:
         for start in sorted(set(map(deltas.checkpoint_of, self._records)), reverse=True):

@@ -52,6 +52,14 @@ class DiskUse(NamedTuple):
     free_bytes: int
 
 
+class Owner(NamedTuple):
+    """What the digests of a store cover, and a damaged one may no longer say."""
+
+    goal_id: str
+    identities: tuple[str, ...] = ()
+    """Those that the Goal's stores are known to have had. Any that makes a commit prove will do."""
+
+
 class Maintenance(ABC, Generic[_S]):
     """The defaults use only the calls of `Store`, and assume that no other host writes."""
 
@@ -70,20 +78,20 @@ class Maintenance(ABC, Generic[_S]):
         """For each fault that one of the provider's SQL files returns, that file."""
         return {}
 
-    def salvage(self, store: _S, goal_id: str) -> StateAt | None:
+    def salvage(self, store: _S, owner: Owner) -> StateAt | None:
         """The newest state that can be proved, even if the history cannot."""
         with suppress(StoreDamaged, StoreUnsupported):
             if head := store.head():
                 return head.cursor, head.projection
         store.close()
-        return self.salvage_without_head(store, goal_id)
+        return self.salvage_without_head(store, owner)
 
     @abstractmethod
-    def salvage_without_head(self, store: _S, goal_id: str) -> StateAt | None: ...
+    def salvage_without_head(self, store: _S, owner: Owner) -> StateAt | None: ...
 
     @abstractmethod
     def provable_commits(
-        self, store: _S, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+        self, store: _S, owner: Owner, first: int = 1, last: int = LAST_CURSOR
     ) -> Generator[Proved, None, None]:
         """Those from `first` to `last` whose digests hold, in order, whatever else is damaged."""
 

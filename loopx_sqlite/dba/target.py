@@ -1,14 +1,16 @@
 """The store that a tool examines: a Goal's own, or a bare file. Neither is ever created."""
 
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from loopx_sqlite import providers
 from loopx_sqlite.client import Client
-from loopx_sqlite.contract.errors import InvalidInput
-from loopx_sqlite.contract.maintenance import Maintenance, sqlite_required
+from loopx_sqlite.contract.errors import GoalUnavailable, InvalidInput
+from loopx_sqlite.contract.maintenance import Maintenance, Owner, sqlite_required
 from loopx_sqlite.contract.store import Store
-from loopx_sqlite.goals import selector
+from loopx_sqlite.goals import selector, witness
+from loopx_sqlite.goals.layout import Layout
 
 
 class Target(NamedTuple):
@@ -27,11 +29,26 @@ class Target(NamedTuple):
     def maintenance(self) -> Maintenance[Any]:
         return providers.maintenance(self.store.provider)
 
+    @property
+    def owner(self) -> Owner:
+        return (
+            owner_of(self.goal.authority.layout) if self.goal else Owner(self.store.goal_id or "")
+        )
+
     def sqlite_path(self, purpose: str) -> str:
         """The database file, for `purpose`, which no other provider can serve."""
         if (path := self.maintenance.database(self.store)) is None:
             raise sqlite_required(self.store, purpose)
         return path
+
+
+def owner_of(layout: Layout) -> Owner:
+    """The Goal, with the identity in its selector and those that its witnesses are named after."""
+    selected = None
+    with suppress(GoalUnavailable):
+        selected = selector.place(layout).identity
+    witnessed = (":".join(path.split("-")[-2:]) for path in witness.all_of(layout))
+    return Owner(layout.goal_id, tuple(filter(None, [selected, *witnessed])))
 
 
 def file_target(path: str) -> Target:

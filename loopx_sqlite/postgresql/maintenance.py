@@ -11,7 +11,14 @@ from loopx_sqlite.contract import files
 from loopx_sqlite.contract.advice import join_command
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
 from loopx_sqlite.contract.errors import GoalUnavailable, Refused, StoreDamaged, StoreUnsupported
-from loopx_sqlite.contract.maintenance import LAST_CURSOR, STAGING, Maintenance, Proved, StateAt
+from loopx_sqlite.contract.maintenance import (
+    LAST_CURSOR,
+    STAGING,
+    Maintenance,
+    Owner,
+    Proved,
+    StateAt,
+)
 from loopx_sqlite.contract.provider import Address
 from loopx_sqlite.postgresql.provider import PROVIDER
 
@@ -20,11 +27,11 @@ if TYPE_CHECKING:  # Every move loads this module, and psycopg need not be insta
 
 
 class PostgresMaintenance(Maintenance["PostgresStore"]):
-    def salvage_without_head(self, store: PostgresStore, goal_id: str) -> StateAt | None:
+    def salvage_without_head(self, store: PostgresStore, owner: Owner) -> StateAt | None:
         return store.newest_provable()
 
     def provable_commits(
-        self, store: PostgresStore, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+        self, store: PostgresStore, owner: Owner, first: int = 1, last: int = LAST_CURSOR
     ) -> Generator[Proved, None, None]:
         row, newest = store.record.row(), store.newest_provable()
         if not (row and newest):

@@ -10,7 +10,7 @@ import apsw
 from loopx_sqlite.contract.canonical import JsonObject, decode
 from loopx_sqlite.contract.errors import Error, Fault, StoreUnavailable
 from loopx_sqlite.contract.evidence import FaultQuery, Mismatch
-from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Proved, StateAt
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, LocalMaintenance, Owner, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.provider import Address
 from loopx_sqlite.contract.queries import SQLITE
@@ -46,13 +46,13 @@ class SqliteMaintenance(LocalMaintenance[SqliteStore]):
     ) -> dict[Fault, FaultQuery]:
         return evidence.queries_that_show(store.path, faults, expected)
 
-    def salvage_without_head(self, store: SqliteStore, goal_id: str) -> StateAt | None:
-        return salvage.newest_state(store.path)
+    def salvage_without_head(self, store: SqliteStore, owner: Owner) -> StateAt | None:
+        return salvage.newest_state(store.path, owner.identities)
 
     def provable_commits(
-        self, store: SqliteStore, goal_id: str, first: int = 1, last: int = LAST_CURSOR
+        self, store: SqliteStore, owner: Owner, first: int = 1, last: int = LAST_CURSOR
     ) -> Generator[Proved, None, None]:
-        return salvage.provable_commits(store.path, first, last)
+        return salvage.provable_commits(store.path, first, last, owner.identities)
 
     def entry_at(self, store: SqliteStore, cursor: int) -> Entry:
         # Not `log`, which proves the head and looks for gaps, in any window.

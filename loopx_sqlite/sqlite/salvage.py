@@ -7,7 +7,7 @@ whole state, so a commit that proves is sound whatever has become of its neighbo
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import apsw
@@ -28,18 +28,19 @@ from loopx_sqlite.sqlite.failures import DAMAGE, translated
 
 _SMALLEST_ROW_BYTES = 3 * 64  # Its digests.
 _STATE_BYTES_AT_ONCE = 4 << 20
-_NO_EDIT = canonical.encode(deltas.wrap([]))  # A checkpoint's commit needs no delta of its own.
+_NO_EDIT = canonical.encode(deltas.wrap([]))
 
 
 def provable_commits(
-    path: str, first: int = 1, last: int = LAST_CURSOR
+    path: str, first: int = 1, last: int = LAST_CURSOR, identities: Iterable[str] = ()
 ) -> Generator[Proved, None, None]:
-    with _salvaging(path) as file:
+    """`identities` are tried if the store's own is lost or damaged."""
+    with _salvaging(path, identities) as file:
         yield from file.commits(first, last) if file else ()
 
 
-def newest_state(path: str) -> StateAt | None:
-    with _salvaging(path) as file:
+def newest_state(path: str, identities: Iterable[str] = ()) -> StateAt | None:
+    with _salvaging(path, identities) as file:
         if file is None:
             return None
         commit, head = file.last_commit(), file.head()
@@ -50,11 +51,13 @@ def newest_state(path: str) -> StateAt | None:
 
 
 class _DamagedFile:
-    def __init__(self, store: RawStore) -> None:
+    def __init__(self, store: RawStore, identities: Iterable[str]) -> None:
         self._store = store
         size = os.path.getsize(store.path) + on_disk.wal(store.path)[1]
         self._most_commits = size // _SMALLEST_ROW_BYTES  # max(cursor) needs the last page.
-        self._scratch = Scratch(next((row[0] for row in store.readable("read_identity")), None))
+        stored = [identity for identity, _ in store.readable("read_identity")]
+        self._scratches = list(map(Scratch, dict.fromkeys([*stored, *identities] or [None])))
+        """One for each identity that the store may have, until a commit has shown which."""
 
     def head(self) -> StateAt | None:
         if (head := self._store.head()) and (text := head.sound_text):
@@ -70,13 +73,22 @@ class _DamagedFile:
         return None
 
     def commits(self, first: int, last: int) -> Iterator[Proved]:
+        for commit in self._from_checkpoints(first, last):
+            first = commit[0].cursor + 1
+            yield commit
+        # Even if no deltas lead to the newest commit, the head has its state.
+        head = self._store.head() if first <= last else None
+        if head and head.projection and head.cursor and first <= head.cursor <= last:
+            yield from self._prove_at(head.cursor, head.projection)
+
+    def _from_checkpoints(self, first: int, last: int) -> Iterator[Proved]:
         last = min(last, self._most_commits)
         known: bytes | None = EMPTY.text if first <= WINDOW else None
         for start in range(checkpoint_of(first), last + 1, WINDOW):
             cursor, end = start, min(start + WINDOW - 1, last)
             if checkpoint := self._checkpoint(start):
-                if start >= first and (row := self._store.commit(start)):
-                    yield from self._prove({start: row._replace(delta=_NO_EDIT)}, checkpoint)[0]
+                if start >= first:
+                    yield from self._prove_at(start, checkpoint)
                 cursor, known = start + 1, checkpoint
             while known and cursor <= end:
                 at_once = max(_STATE_BYTES_AT_ONCE // len(known), 1)
@@ -85,21 +97,28 @@ class _DamagedFile:
                 yield from (commit for commit in proved if commit[0].cursor >= first)
                 cursor = run.stop
 
+    def _prove_at(self, cursor: int, state: bytes) -> list[Proved]:
+        """The commit, if it proves with this state. It then needs no delta."""
+        row = self._store.commit(cursor)
+        return self._prove({cursor: row._replace(delta=_NO_EDIT)}, state)[0] if row else []
+
     def _prove(
         self, rows: dict[int, CommitRow | None], known: bytes
     ) -> tuple[list[Proved], bytes | None]:
         """The rows that prove when applied to `known`, and the state that they lead to, if any."""
-        proved, reached, last = [], None, max(rows)
-        for cursor, fault, place, state in self._scratch.verdicts(known, rows):
-            # The commit digest covers the state too, so it needs no second digest to agree.
-            if (row := rows.get(cursor)) and (not fault or place == "commits.state_digest"):
-                events, receipts = (canonical.decode(t or b"") for t in (row.events, row.receipts))
-                revision, name = f"{self._scratch.identity}:{cursor}", row.operation_id or b""
-                entry = Entry(cursor, revision, name.decode(), events, receipts)
-                proved.append((entry, Projection(state)))
-            if cursor == last:
-                reached = state
-        return proved, reached
+        for scratch in self._scratches:
+            verdicts = scratch.verdicts(known, rows)
+            proved = [
+                (_entry(scratch.identity, cursor, row), Projection(state))
+                for cursor, fault, place, state in verdicts
+                # The commit digest covers the state too, so it needs no second digest to agree.
+                if (row := rows.get(cursor)) and (not fault or place == "commits.state_digest")
+            ]
+            if any(entry.cursor > 1 for entry, _ in proved):  # The first covers no identity.
+                self._scratches = [scratch]
+                break
+        states = {cursor: state for cursor, _, _, state in verdicts}
+        return proved, states.get(max(rows))
 
     def _checkpoint(self, start: int) -> bytes | None:
         """Its text, if its own digest or its commit's holds."""
@@ -110,8 +129,15 @@ class _DamagedFile:
         return copy.projection if digest_of(copy.projection) in digests else None
 
 
+def _entry(identity: str | None, cursor: int, row: CommitRow) -> Entry:
+    events, receipts = (canonical.decode(text or b"") for text in (row.events, row.receipts))
+    return Entry(
+        cursor, f"{identity}:{cursor}", (row.operation_id or b"").decode(), events, receipts
+    )
+
+
 @contextmanager
-def _salvaging(path: str) -> Iterator[_DamagedFile | None]:
+def _salvaging(path: str, identities: Iterable[str]) -> Iterator[_DamagedFile | None]:
     """None if SQLite does not take the file for a database."""
     with translated(path), ExitStack() as stack:
         file = None
@@ -121,5 +147,5 @@ def _salvaging(path: str) -> Iterator[_DamagedFile | None]:
             readable, _ = next(guesses, (path, None))
             configure(connection := stack.enter_context(reading_damaged(readable)))
             (tx := Transaction(connection, readable)).rows("transaction/begin_read")
-            file = _DamagedFile(stack.enter_context(closing(RawStore.within(tx))))
+            file = _DamagedFile(stack.enter_context(closing(RawStore.within(tx))), identities)
         yield file

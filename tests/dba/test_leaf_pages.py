@@ -10,6 +10,7 @@ import pytest
 from loopx_sqlite import testing
 from loopx_sqlite.contract.store import Commit
 from loopx_sqlite.sqlite import salvage
+from loopx_sqlite.sqlite.damage import raw
 from tests.support.cli import call
 from tests.support.goals import Project
 
@@ -23,7 +24,7 @@ def sound(tmp_path_factory):
         Commit(
             expected_revision=None,
             operation_id=f"op-{n}",
-            projection={"count": n},
+            projection={"count": n, "padding": "y" * 300},  # One checkpoint fills a page.
             receipts=[{"result": n, "padding": "x" * 500}],
         )
         for n in range(1, NEWEST + 1)
@@ -108,22 +109,69 @@ def test_a_partial_repair_mends_the_head_and_leaves_the_rows_where_they_are(path
 
     assert done["executed"]
     assert {f["fault"] for f in done["unmended"]} == {"row_unreachable", "commit_digest_mismatch"}
-    assert run(path, "SELECT projection FROM head") == [(f'{{"count":{NEWEST}}}',)]
+    assert run(path, "SELECT projection ->> 'count' FROM head") == [(NEWEST,)]
 
 
-def test_a_head_that_is_behind_such_rows_is_not_believed(path):
-    run(
-        path,
-        """UPDATE head SET cursor = 65, (projection, state_digest)
-           = (SELECT projection, projection_digest FROM checkpoints WHERE cursor = 65)""",
-    )
-    zero(path, offsets(path, "internal")[0])
+def root_of(path, name):
+    return (
+        run(path, "SELECT rootpage FROM sqlite_schema WHERE name = ?", name)[0][0] - 1
+    ) * PAGE_BYTES
+
+
+def spoil_the_end(path, head, root):
+    """Leaves neither the head nor a search of the table to tell where the history ends."""
+    at, leaf, head_at = root_of(path, "commits"), offsets(path, "leaf")[30], root_of(path, "head")
+    if head == "behind":
+        run(
+            path,
+            """UPDATE head SET cursor = 65, (projection, state_digest)
+               = (SELECT projection, projection_digest FROM checkpoints WHERE cursor = 65)""",
+        )
+    else:
+        zero(path, head_at)
+    page = raw.read(path, leaf, PAGE_BYTES) if root == "overwritten" else bytes(PAGE_BYTES)
+    testing.overwrite(path, at, page)
+
+
+@pytest.mark.parametrize("root", ["zeroed", "overwritten"])
+@pytest.mark.parametrize("head", ["zeroed", "behind"])
+def test_without_the_head_the_index_tells_where_the_history_ends(sound, path, head, root):
+    spoil_the_end(path, head, root)
+
+    done = repair(path)
+
+    assert {f["place"].partition(".")[0] for f in done["faults"]} >= {"commits", "head"}
+    assert "index_entry_wrong" not in {f["fault"] for f in done["faults"]}
+    assert testing.snapshot(path) == testing.snapshot(sound)
+
+
+@pytest.mark.parametrize("root", ["zeroed", "overwritten"])
+@pytest.mark.parametrize("head", ["zeroed", "behind"])
+def test_without_the_index_too_only_a_restore_is_left_and_it_has_every_commit(path, head, root):
+    index = root_of(path, "sqlite_autoindex_commits_1")
+    spoil_the_end(path, head, root)
+    zero(path, index)
 
     refused = repair(path, "--accept-loss")
 
-    assert ("store_rolled_back", 66, "restore") in faults(refused)
     assert not refused["executed"]
-    assert salvage.newest_state(path)[0] == NEWEST
+    remedies = {(f["fault"], f["remedy"]) for f in refused["faults"]}
+    assert ("file_corrupt", "restore") in remedies
+    assert "store_rolled_back" not in dict(remedies)
+    assert (len(provable(path)), salvage.newest_state(path)[0]) == (NEWEST, NEWEST)
+
+
+def test_a_head_is_not_rebuilt_short_of_a_last_leaf_that_is_lost_too(path):
+    zero(path, root_of(path, "head"), offsets(path, "leaf")[-1], root_of(path, "commits"))
+
+    assert not repair(path, "--accept-loss")["executed"]
+
+
+def test_a_checkpoint_below_a_lost_inner_page_still_proves_its_window(path):
+    zero(path, offsets(path, "leaf")[0], root_of(path, "checkpoints"))
+
+    assert provable(path) == list(range(3, NEWEST + 1))  # That leaf held the first two.
+    assert repair(path, "--accept-loss")["loss"]["cursors"] == [["1", "2"]]
 
 
 def test_rows_left_on_free_pages_do_not_come_back(path):

@@ -157,8 +157,7 @@ def _has_failed_read(verdict: Verdict) -> bool:
 def _provable_cursor(target: Target) -> int | None:
     """0 if no state can be proved; None if the store could not be asked."""
     try:
-        goal_id = target.goal.goal_id if target.goal else target.store.goal_id
-        found = target.maintenance.salvage(target.store, goal_id or "")
+        found = target.maintenance.salvage(target.store, target.owner)
     except Error:
         return None
     return found[0] if found else 0

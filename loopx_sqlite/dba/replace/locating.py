@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from loopx_sqlite import providers
 from loopx_sqlite.contract.errors import GoalUnavailable, InvalidInput
 from loopx_sqlite.dba.replace.provable_history import ProvableHistory
+from loopx_sqlite.dba.target import owner_of
 from loopx_sqlite.goals import creation, selector, witness
 from loopx_sqlite.goals.layout import Layout
 from loopx_sqlite.goals.registry import Registry
@@ -30,7 +31,7 @@ def locate(registry: Registry, layout: Layout, tenant_id: str | None) -> Place:
 def history_at(layout: Layout, place: Place) -> ProvableHistory | None:
     """Whatever is in the store's place. A file need not have the identity that was selected."""
     store = providers.maintenance(place.provider).existing(layout.address(*place))
-    return ProvableHistory(store, layout.goal_id) if store else None
+    return ProvableHistory(store, owner_of(layout)) if store else None
 
 
 def _selected(layout: Layout) -> Place | None:

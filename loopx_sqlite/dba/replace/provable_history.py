@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from loopx_sqlite import providers
 from loopx_sqlite.contract import lost
 from loopx_sqlite.contract.deltas import WINDOW, checkpoint_of
-from loopx_sqlite.contract.maintenance import LAST_CURSOR, Proved, StateAt
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, Owner, Proved, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Entry, Store
 from loopx_sqlite.leases import members, retention
@@ -15,19 +15,19 @@ from loopx_sqlite.leases.state import State
 
 
 class ProvableHistory:
-    def __init__(self, store: Store, goal_id: str) -> None:
-        self.store, self._goal_id = store, goal_id
+    def __init__(self, store: Store, owner: Owner) -> None:
+        self.store, self._owner = store, owner
         self.maintenance = providers.maintenance(store.provider)
 
     def newest(self) -> StateAt | None:
-        return self.maintenance.salvage(self.store, self._goal_id)
+        return self.maintenance.salvage(self.store, self._owner)
 
     def newest_cursor(self) -> int:
         newest = self.newest()
         return newest[0] if newest else 0
 
     def commits(self, first: int, last: int) -> Generator[Proved, None, None]:
-        return self.maintenance.provable_commits(self.store, self._goal_id, first, last)
+        return self.maintenance.provable_commits(self.store, self._owner, first, last)
 
     def commit_at(self, cursor: int) -> Proved | None:
         """None if it does not prove, or if it only stands in for a commit that was lost earlier."""
@@ -36,7 +36,7 @@ class ProvableHistory:
 
     def valid(self, projection: Projection) -> State | None:
         with suppress(BadState):
-            return State(self._goal_id, projection)
+            return State(self._owner.goal_id, projection)
         return None
 
     def last_valid_cursor(self, last: int = LAST_CURSOR) -> int | None:

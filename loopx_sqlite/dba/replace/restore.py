@@ -28,6 +28,7 @@ from loopx_sqlite.dba.replace.history_copy import HistoryCopy
 from loopx_sqlite.dba.replace.losses import Replaced
 from loopx_sqlite.dba.replace.replacement import Replacement
 from loopx_sqlite.dba.replace.restore_source import CURRENT, EMPTY, Request, Source, Taken
+from loopx_sqlite.dba.target import owner_of
 from loopx_sqlite.goals import creation, fence, witness
 from loopx_sqlite.leases import names
 from loopx_sqlite.leases.read_model import BadState
@@ -88,7 +89,8 @@ class _Restore:
         self._current = locating.history_at(layout, place)
         try:
             self._new_fence = self._fence_to_raise(request)
-            self._source = Source(request, self._current, layout.store_path(place.provider))
+            own_path = layout.store_path(place.provider)
+            self._source = Source(request, owner_of(layout), self._current, own_path)
         except BaseException:
             if self._current:
                 self._current.close()

@@ -13,7 +13,7 @@ from loopx_sqlite.contract.errors import (
     StoreDamaged,
     StoreUnsupported,
 )
-from loopx_sqlite.contract.maintenance import LAST_CURSOR, StateAt
+from loopx_sqlite.contract.maintenance import LAST_CURSOR, Owner, StateAt
 from loopx_sqlite.contract.projection import Projection
 from loopx_sqlite.contract.store import Commit, Entry, Head
 from loopx_sqlite.dba.replace.provable_history import ProvableHistory, retention_of
@@ -54,7 +54,7 @@ class Source:
     """A backup, the Goal's own store (`current`, kept at `own_path`), or nothing."""
 
     def __init__(
-        self, request: Request, current: ProvableHistory | None, own_path: str | None
+        self, request: Request, owner: Owner, current: ProvableHistory | None, own_path: str | None
     ) -> None:
         self.request, self._current = request, current
         self.history: ProvableHistory | None = None
@@ -74,7 +74,7 @@ class Source:
         elif name == CURRENT:
             raise self._nothing_to_restore("the Goal's store is missing or empty")
         else:
-            self.history = ProvableHistory(file_target(name).store, request.goal_id)
+            self.history = ProvableHistory(file_target(name).store, owner)
         self.is_own = self.history is current
 
     @property

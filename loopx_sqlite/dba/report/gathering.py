@@ -59,7 +59,7 @@ def gather(target: Target) -> Report:
     # The states come first, so that the audit covers every commit shown while writers go on.
     proved_in_window: Counter[int] = Counter()
     with suppress(StoreDamaged, StoreUnsupported):
-        for entry, state in target.maintenance.provable_commits(store, report.goal_id or ""):
+        for entry, state in target.maintenance.provable_commits(store, target.owner):
             report.newest = entry.cursor
             proved_in_window[checkpoint_of(entry.cursor)] += 1
             if is_lost := lost.is_placeholder(entry):

@@ -6,7 +6,6 @@ any source reproduces a digest, the state is known, and every cell can be judged
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from loopx_sqlite.contract import canonical
@@ -27,7 +26,6 @@ from loopx_sqlite.sqlite.audit.survey import Survey
 
 _BODY = ("operation_id", "events", "receipts")  # With the state, what the commit digest covers.
 _WHOLE_ROW = ""  # In place of a column, if there is no telling which one is damaged.
-_SMALLEST_COMMIT_BYTES = 128  # Its two digests.
 _STRAYS_TRIED = 16
 
 
@@ -93,11 +91,13 @@ class Diagnosis:
 
     def _diagnose(self, cursor: int) -> list[Finding]:
         is_checkpoint, is_newest = cursor == checkpoint_of(cursor), cursor == self._survey.newest
-        checkpoint = self._store.read_checkpoint(cursor) if is_checkpoint else None
-        copies = [checkpoint, self._survey.head if is_newest else None]
+        copies = [
+            self._store.checkpoint(cursor) if is_checkpoint else None,
+            self._survey.head if is_newest else None,
+        ]
         if is_checkpoint and self._backup:
             copies.append(self._backup.checkpoint(cursor))
-        sources = [row.projection for row in copies if isinstance(row, StateRow) and row.projection]
+        sources = [row.projection for row in copies if row and row.projection]
 
         row = self._store.read_commit(cursor)
         if isinstance(row, CommitRow):
@@ -115,7 +115,7 @@ class Diagnosis:
             if mend is None:
                 self._losses.lose(cursor, None, self._parent.if_proved, state.if_proved)
         if is_checkpoint:
-            findings += self._judge_checkpoint(cursor, checkpoint, state)
+            findings += self._judge_checkpoint(cursor, state)
         if is_newest:
             findings += self._judge_head(cursor, state)
         self._parent = state
@@ -256,10 +256,8 @@ class Diagnosis:
         copy = self._store.checkpoint(cursor) if cursor == checkpoint_of(cursor) else None
         return self._link_to(cursor) or (copy.digest if copy and copy.sound_text else None)
 
-    def _judge_checkpoint(
-        self, cursor: int, row: StateRow | Unreadable | None, state: _State
-    ) -> list[Finding]:
-        mend = _put_state("put_checkpoint", cursor, state)
+    def _judge_checkpoint(self, cursor: int, state: _State) -> list[Finding]:
+        row, mend = self._store.read_checkpoint(cursor), _put_state("put_checkpoint", cursor, state)
         if isinstance(row, Unreadable):
             return [self._in_gap(Fault(cursor, row.fault, "checkpoints"), mend)]
         self._gaps.pop("checkpoints", None)
@@ -295,7 +293,7 @@ class Diagnosis:
 
         Not while the file could hold that many commits: a damaged page may hide where a gap ends.
         """
-        if self.cursor <= self._most_commits:
+        if self.cursor <= self._store.most_commits:
             return
         end, fault = self._survey.newest, self._gaps["commits"].fault
         found = self._store.readable("audit/find_next", cursor=self.cursor)
@@ -305,11 +303,6 @@ class Diagnosis:
             self._losses.lose_missing(skipped)
             self.cursor = skipped[-1]
             yield Finding(Fault(self.cursor, fault, "commits"), is_repeat=True)
-
-    @cached_property
-    def _most_commits(self) -> int:
-        size = self._store.pragma("page_count") * self._store.pragma("page_size")
-        return size // _SMALLEST_COMMIT_BYTES
 
     def _link_to(self, cursor: int) -> bytes | None:
         child = self._store.commit(cursor + 1) if cursor < self._survey.newest else None

@@ -77,8 +77,7 @@ class _Examination:
             is_explained = True
             self._has_gap |= finding.fault.place == "commits" and finding.fault.name != "stray_row"
             yield finding
-        if self._was_committed(after := self._survey.newest + 1):
-            yield Finding(Fault(after, "store_rolled_back", "commits"))
+        yield from map(Finding, self._of_the_end())
         if not is_explained:  # A proof that failed is never passed over.
             yield from map(Finding, self._failed_proof[:1])
         self._losses.conclude(self._store, self._survey)
@@ -141,6 +140,7 @@ class _Examination:
             hidden_ids = {getattr(store.commit(cursor), "operation_id", None) for cursor in hidden}
             for cursor, name, _ in rows:
                 is_gone = 1 <= cursor <= self._survey.newest and not store.commit(cursor)
+                is_gone |= cursor in store.unreachable
                 is_repeat = name != "operation_hidden" and (
                     is_gone or cursor in hidden or store.indexed_ids.get(cursor) in hidden_ids
                 )
@@ -152,12 +152,16 @@ class _Examination:
             if not {first, last} & {*doubtful, *self._survey.stray_commits}:
                 yield Finding(Fault(last, "operation_id_repeated", _INDEX))
 
-    def _was_committed(self, cursor: int) -> bool:
-        """Whether a commit past the end of the history has left a trace."""
-        if isinstance(row := self._store.read_commit(cursor), CommitRow):
-            return cursor in self._store.unreachable  # Any other is a stray, or has just been made.
-        if row is None and self._backup and self._backup.commit(cursor):
-            return True
+    def _of_the_end(self) -> Iterator[Fault]:
+        """A fault if a commit past the end of the history has left a trace."""
+        store, after = self._store, self._survey.newest + 1
+        if isinstance(row := store.read_commit(after), CommitRow):
+            # Any other is a stray or has just been made, and the survey has reported the first.
+            if after in store.unreachable and after > 1:
+                yield Fault(after, "file_corrupt", "database")
+            return
+        is_backed_up = row is None and self._backup and self._backup.commit(after)
         # A head that was rebuilt one commit short would revive whatever that commit ended.
-        is_in_doubt = cursor > 1 and self._survey.head_faults
-        return bool(is_in_doubt) and cursor in self._store.index_entries()
+        is_in_doubt = after > 1 and self._survey.head_faults
+        if is_backed_up or (is_in_doubt and after in store.index_entries()):
+            yield Fault(after, "store_rolled_back", "commits")

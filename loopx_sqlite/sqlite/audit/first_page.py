@@ -18,7 +18,7 @@ from loopx_sqlite.contract.errors import Error
 from loopx_sqlite.contract.maintenance import new_copy
 from loopx_sqlite.sqlite import file_bytes
 from loopx_sqlite.sqlite.audit.leaf_pages import TABLE_LEAF
-from loopx_sqlite.sqlite.audit.metadata import names_the_format
+from loopx_sqlite.sqlite.audit.metadata import is_of_this_format
 from loopx_sqlite.sqlite.audit.raw_store import RawStore
 from loopx_sqlite.sqlite.connection import FORMAT_VERSION, Transaction
 from loopx_sqlite.sqlite.paths import SIDE_FILES
@@ -118,7 +118,7 @@ def _page_size_by_cells(stored: bytes) -> int | None:
 
 
 def _is_a_store(copy: str) -> bool:
-    """Whether its own `metadata` says so. It may be cut short as well."""
+    """It may be cut short, or damaged in other ways as well."""
     with suppress(Error), closing(RawStore(copy)) as store:
-        return names_the_format(store)
+        return is_of_this_format(store)
     return False

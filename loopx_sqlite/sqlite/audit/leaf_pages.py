@@ -1,4 +1,4 @@
-"""Finding rows of `commits` that no search reaches, because a page above them is damaged.
+"""Finding commits and checkpoints that no search reaches, because a page above them is damaged.
 
 The rows lie in the leaves of a b-tree, whose inner pages only point the way. So on a copy of the
 file, each leaf in turn is made the table's root, and SQLite reads it. Nothing found is proved yet.
@@ -10,7 +10,7 @@ import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 import apsw
 
@@ -28,19 +28,19 @@ _FIRST_TRUNK_OFFSET = 32
 class LeafPages:
     def __init__(self, copy: Transaction) -> None:
         self._copy, self._root = copy, 0
-        self._page_of: dict[int, int] = {}
+        self._page_of: dict[tuple[str, int], int] = {}
         for page in _leaves_in_use(copy.connection):
             with suppress(*DAMAGE):
                 self._move_root(page)
-                for (cursor,) in copy.connection.execute(SQLITE["audit/list_leaf"]):
-                    self._page_of.setdefault(cursor, page)
+                for kind, cursor in copy.connection.execute(SQLITE["audit/list_leaf"]):
+                    self._page_of.setdefault((kind, cursor), page)
 
-    def commit(self, cursor: int) -> Any:
-        """The row of read_commit.sql, or None."""
-        if page := self._page_of.get(cursor):
+    def row(self, kind: Literal["commit", "checkpoint"], cursor: int) -> Any:
+        """That of read_commit.sql or read_checkpoint.sql, or None."""
+        if page := self._page_of.get((kind, cursor)):
             with translated(self._copy.path), suppress(*DAMAGE):
                 self._move_root(page)
-                return self._copy.first("audit/read_commit", cursor=cursor)
+                return self._copy.first(f"audit/read_{kind}", cursor=cursor)
         return None
 
     def _move_root(self, page: int) -> None:

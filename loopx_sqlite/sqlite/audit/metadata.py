@@ -2,7 +2,9 @@
 
 import re
 from contextlib import suppress
+from itertools import chain
 
+from loopx_sqlite.contract.deltas import WINDOW
 from loopx_sqlite.contract.errors import Fault, InvalidInput, StoreDamaged
 from loopx_sqlite.contract.store import is_store_identity
 from loopx_sqlite.sqlite import proofs
@@ -22,13 +24,22 @@ _ANY_FORMAT = rb"loopx_sqlite_authority_store_v\d+"
 _SAMPLED_COMMITS = 5
 
 
-def names_the_format(store: RawStore) -> bool:
-    return any(row[0] == _FORMAT_NAME for row in store.readable("audit/read_metadata"))
+def is_of_this_format(store: RawStore) -> bool:
+    """Whether `metadata` says so or, if it names no format, the other rows show it."""
+    names = [row[0] or b"" for row in store.readable("audit/read_metadata")]
+    if any(re.fullmatch(_ANY_FORMAT, name) for name in names):
+        return _FORMAT_NAME in names
+    if first := store.commit(1):  # Its digest covers no identity.
+        state = (scratch := Scratch(None)).apply(b"{}", first.delta)
+        if isinstance(state, bytes) and scratch.proves(1, first, state):
+            return True
+    checkpoints = map(store.checkpoint, range(1, store.most_commits, WINDOW))
+    return any(row and row.sound_text for row in chain([store.head()], checkpoints))
 
 
 def version_findings(store: RawStore) -> list[Finding]:
-    """Raises `StoreUnsupported` unless the file's header or, if that is blank, its row says v2."""
-    if not store.pragma("user_version") and names_the_format(store):
+    """Raises `StoreUnsupported` unless the file's header or, if that is blank, its rows say v2."""
+    if not store.pragma("user_version") and is_of_this_format(store):
         return [Finding(Fault(None, "version_missing", "user_version"), Mend("put_version", {}))]
     with store.snapshot() as tx:
         require_format(tx)

@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from hashlib import sha256
 from itertools import starmap
-from typing import Any, NamedTuple
+from math import inf
+from typing import Any, Literal, NamedTuple
 
 import apsw
 
@@ -18,6 +19,7 @@ from loopx_sqlite.sqlite.connection import Database, Transaction, configure, con
 from loopx_sqlite.sqlite.failures import DAMAGE, is_cut_short
 
 READ_ERRORS = (*DAMAGE, apsw.IOError)
+_SMALLEST_COMMIT_BYTES = 128  # Its two digests.
 _PAST_ASCII = b"\x7f"
 _SEEK_BYTES = 28  # Enough of an id to tell the pages of the index apart.
 
@@ -134,10 +136,7 @@ class RawStore:
 
     def read_commit(self, cursor: int) -> CommitRow | Unreadable | None:
         rows = self.rows("audit/read_commit", cursor=cursor)
-        may_be_hidden = rows == Unreadable("file_corrupt") or (
-            not rows and cursor <= self._head_cursor
-        )
-        if may_be_hidden and self._leaves and (cells := self._leaves.commit(cursor)):
+        if cells := self._from_leaves("commit", cursor, rows):
             self.unreachable.add(cursor)
             return CommitRow(*cells)
         return rows if isinstance(rows, Unreadable) else next(starmap(CommitRow, rows), None)
@@ -150,20 +149,38 @@ class RawStore:
         return row if isinstance(row := self.read_commit(cursor), CommitRow) else None
 
     def checkpoint(self, cursor: int) -> StateRow | None:
-        return row if isinstance(row := self.read_checkpoint(cursor), StateRow) else None
+        if isinstance(row := self.read_checkpoint(cursor), StateRow):
+            return row
+        cells = self._from_leaves("checkpoint", cursor, row)
+        return StateRow(*cells) if cells else None
 
     def head(self) -> StateRow | None:
         return next(starmap(StateRow, self.readable("audit/read_heads")), None)
+
+    @cached_property
+    def most_commits(self) -> int:
+        """As many as the file has room for. The newest cursor itself may be unreadable."""
+        return self.pragma("page_count") * self.pragma("page_size") // _SMALLEST_COMMIT_BYTES
 
     def pragma(self, name: str) -> int:
         with self.snapshot() as tx:
             value: int = tx.connection.pragma(name)
         return value
 
+    def _from_leaves(
+        self, kind: Literal["commit", "checkpoint"], cursor: int, found: object
+    ) -> Any:
+        """The cells of a row that a search did not return, if a damaged page may be why."""
+        is_missing = not found and cursor <= self._last_cursor
+        if (is_missing or found == Unreadable("file_corrupt")) and self._leaves:
+            return self._leaves.row(kind, cursor)
+        return None
+
     @cached_property
-    def _head_cursor(self) -> int:
-        head = self.head()
-        return (head and head.cursor) or 0
+    def _last_cursor(self) -> float:
+        """Past this no row is expected. There is no telling if the head is in doubt."""
+        head = None if self.rows("check_head") else self.head()
+        return (head and head.cursor) or inf
 
     @cached_property
     def _leaves(self) -> LeafPages | None:
@@ -177,6 +194,11 @@ class RawStore:
     def indexed_ids(self) -> dict[int, bytes]:
         """The operation id that the index has for a cursor, where the table has another."""
         return dict(self.readable("audit/find_wrong_entries"))
+
+    def last_indexed(self) -> int:
+        """The newest cursor that the index has. 0 unless all of it can be read."""
+        entries, is_whole = self._until_failure("audit/read_entries", after=b"")
+        return max((cursor for cursor, _ in entries), default=0) if is_whole else 0
 
     def index_entries(self) -> dict[int, bytes]:
         """The operation id of each cursor that the index has, read around its bad pages.

@@ -40,8 +40,9 @@ def survey(
             raise StoreDamaged(store.path, [fault])
         heads = store.rows("audit/read_heads")
         head = None if isinstance(heads, Unreadable) or not heads else StateRow(*heads[0])
-        newest = min(_newest(store, head), _LAST_CURSOR)
         head_faults = [*_head_faults(store, "check_head"), *_head_faults(store, "verify_head")]
+        newest = max(_newest(store, head), _newest_unreachable(store) if head_faults else 0)
+        newest = min(newest, _LAST_CURSOR)
         doubts = head_faults or store.rows("check_identity", goal_id=goal_id, identity=identity)
         owner = store.readable("read_identity")
         if doubts or backup or not owner:
@@ -76,6 +77,12 @@ def _newest(store: RawStore, head: StateRow | None) -> int:
     last = store.commit(stored)
     is_far_ahead = named > stored + WINDOW
     return stored if is_far_ahead and last and head.digest == last.state_digest else named
+
+
+def _newest_unreachable(store: RawStore) -> int:
+    """Where the history ends if no search gets there. Only the index shows that no leaf is lost."""
+    last = store.last_indexed()
+    return last if store.commit(last) and last in store.unreachable else 0
 
 
 def _stray_checkpoints(store: RawStore, newest: int) -> list[Finding]:

@@ -290,6 +290,68 @@ def test_a_damaged_header_hides_nothing_even_in_a_file_that_is_cut_short(project
     assert cursors_kept(project, before) == left != []
 
 
+@pytest.mark.parametrize("known_from", ["selector", "witness"])
+@pytest.mark.parametrize("identity", [None, "sqlite:" + "0" * 32], ids=["lost", "altered"])
+def test_commits_prove_by_the_identity_that_the_goal_remembers(project, identity, known_from):
+    before, path = grow(project, 8), project.store_path
+    if identity:
+        testing.set_cell(path, "metadata", "store_identity", identity)
+    else:
+        testing.overwrite(path, PAGE_BYTES, bytes(PAGE_BYTES))
+    testing.set_cell(path, "head", "projection", "{}")
+    os.unlink(
+        project.layout.selector if known_from == "witness" else witness.all_of(project.layout)[0]
+    )
+
+    restored_as_planned(project, "current")
+
+    assert history(project)[:-1] == before
+
+
+def test_so_do_those_of_a_document_that_lost_its_end_and_its_identity_file(project_on):
+    project = project_on("file")
+    before, path = grow(project, 20), Path(project.store_path)
+    testing.truncate(path, path.stat().st_size // 2)
+    path.with_name("store-identity").unlink()
+    left = path.read_text().count('{"cursor":"') - 1
+
+    assert refused(project.call("db restore", "--from", "empty")) == "store_not_lost"
+    restored_as_planned(project, "current")
+
+    assert cursors_kept(project, before) == list(range(1, left + 1))
+
+
+@pytest.mark.parametrize("pages", [2, 3])
+def test_a_goal_whose_first_pages_are_zeroed_is_mended_whole(project, pages):
+    before = grow(project, 12)
+    testing.overwrite(project.store_path, 0, bytes(pages * PAGE_BYTES))
+
+    assert refused(project.call("db restore", "--from", "empty")) == "store_not_lost"
+    ok(project.call("db repair --execute"))
+
+    assert history(project) == before
+
+
+def test_with_the_root_of_every_table_zeroed_a_restore_keeps_every_commit(project):
+    before = grow(project, 12)
+    testing.overwrite(project.store_path, 0, bytes(6 * PAGE_BYTES))
+
+    assert refused(project.call("db restore", "--from", "empty")) == "store_not_lost"
+    restored_as_planned(project, "current")
+
+    assert history(project)[:-1] == before
+
+
+def test_the_head_proves_the_newest_commit_when_no_deltas_lead_to_it(project):
+    for number in range(5):  # Each of these deltas needs the state before it, unlike a renewal's.
+        project.goal.add_todo("More", todo_id=f"todo_n{number:03}")
+    before = history(project)
+    testing.delete_row(project.store_path, "commits", 5)
+
+    assert restored_as_planned(project, "current")["cursors_left_behind"] == ["5-7"]
+    assert cursors_kept(project, before) == [1, 2, 3, 4, 8]
+
+
 @pytest.mark.system
 def test_a_read_that_fails_once_never_passes_for_a_loss(project):
     grow(project, 10)

@@ -1,3 +1,8 @@
--- After move_root.sql, which commits does that page seem to hold?
--- Returns their cursors. Proves nothing. A row of another table has too few columns to pass.
-SELECT cursor FROM commits NOT INDEXED WHERE typeof(delta) = 'text' OR typeof(receipts) = 'text';
+-- After move_root.sql, which commits or checkpoints does that page seem to hold?
+-- Returns the kind and the cursor of each. Proves nothing. A row is read here as if it were a
+-- commit's: only those have all the columns, and a checkpoint's fills just the first two.
+SELECT
+    iif(typeof(delta) = 'text' OR typeof(receipts) = 'text', 'commit', 'checkpoint') AS kind,
+    cursor
+FROM commits NOT INDEXED
+WHERE kind = 'commit' OR (typeof(commit_digest) = 'text' AND typeof(state_digest) = 'null');

@@ -62,21 +62,23 @@ def test_loopx_accepts_a_store_that_gave_up_commits_and_repeats_none(new_site, t
     copy_store(path, backup := f"{tmp_path}/backup.sqlite")
     witnesses = {name: Path(name).read_bytes() for name in witness.all_of(site.layout)}
 
-    names = ["commits@1:deleted", "commits.delta@33:garbled", "commits@65:deleted"]
-    for name in [
-        *names,
+    for names in [
+        "commits@1:deleted",
+        "commits.delta@33:garbled",
+        "commits@65:deleted",
         "commits@68:deleted",
-        "commits:root_page_zeroed",
+        "commits@33:deleted commits:root_page_zeroed",  # This one gets a new layout too.
         "commits.events@68:null",
     ]:
         discard_database(path)
         shutil.copy(backup, path)
         for note, text in witnesses.items():
             Path(note).write_bytes(text)
-        damage_named(path, name).apply(path)
+        for name in names.split():
+            damage_named(backup, name).apply(path)
 
-        assert ok(site.ours("db repair --accept-loss --execute"))["loss"], name
-        assert site.audit() == 69, name
+        assert ok(site.ours("db repair --accept-loss --execute"))["loss"], names
+        assert site.audit() == 69, names
 
     refused(site.loopx(renew, "--expected-version", 68 - acquired))
     assert (

@@ -112,7 +112,9 @@ class _DamagedFile:
                 (_entry(scratch.identity, cursor, row), Projection(state))
                 for cursor, fault, place, state in verdicts
                 # The commit digest covers the state too, so it needs no second digest to agree.
-                if (row := rows.get(cursor)) and (not fault or place == "commits.state_digest")
+                if (row := rows.get(cursor))
+                and row.has_body
+                and (not fault or place == "commits.state_digest")
             ]
             if any(entry.cursor > 1 for entry, _ in proved):  # The first covers no identity.
                 self._scratches = [scratch]

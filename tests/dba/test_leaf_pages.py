@@ -174,6 +174,27 @@ def test_a_checkpoint_below_a_lost_inner_page_still_proves_its_window(path):
     assert repair(path, "--accept-loss")["loss"]["cursors"] == [["1", "2"]]
 
 
+@pytest.mark.parametrize("is_overwritten", [False, True])
+def test_a_checkpoints_row_does_not_pass_for_its_commit(sound, path, is_overwritten):
+    """Read as a commit it has no events or receipts, and its digest lies in the right column."""
+    sql = "SELECT max(pgoffset) FROM dbstat WHERE name = 'checkpoints' AND pagetype = 'leaf'"
+    if is_overwritten:
+        page = raw.read(path, run(path, sql)[0][0], PAGE_BYTES)
+        testing.overwrite(path, root_of(path, "commits"), page)
+    else:
+        ((digest,),) = run(path, "SELECT projection_digest FROM checkpoints WHERE cursor = 65")
+        for column, value in {"commit_digest": digest, "events": None, "receipts": None}.items():
+            testing.set_cell(path, "commits", column, value, 65)
+
+    assert (65 in provable(path)) == is_overwritten
+    done = repair(path, "--accept-loss")
+
+    assert done["executed"]
+    assert (done["loss"] and done["loss"]["cursors"]) == (
+        None if is_overwritten else [["65", "65"]]
+    )
+
+
 def test_rows_left_on_free_pages_do_not_come_back(path):
     run(path, "PRAGMA secure_delete = off; DELETE FROM commits WHERE cursor BETWEEN 10 AND 40")
     zero(path, offsets(path, "internal")[0])

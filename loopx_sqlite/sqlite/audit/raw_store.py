@@ -51,6 +51,11 @@ class CommitRow(NamedTuple):
     def cells(self) -> dict[str, Any]:
         return dict(zip(self._fields[:-1], self, strict=False))
 
+    @property
+    def has_body(self) -> bool:
+        """Without one its digest is just that of its state, which a checkpoint's row also has."""
+        return self.events is not None or self.receipts is not None
+
     def quoted_ids(self) -> list[bytes | None]:
         """The operation id as the receipts and the events repeat it, valid JSON or not."""
         texts = self.receipts, self.events
@@ -136,10 +141,12 @@ class RawStore:
 
     def read_commit(self, cursor: int) -> CommitRow | Unreadable | None:
         rows = self.rows("audit/read_commit", cursor=cursor)
-        if cells := self._from_leaves("commit", cursor, rows):
+        row = rows if isinstance(rows, Unreadable) else next(starmap(CommitRow, rows), None)
+        is_foreign = isinstance(row, CommitRow) and not row.has_body  # Of another table's page.
+        if cells := self._from_leaves("commit", cursor, None if is_foreign else row):
             self.unreachable.add(cursor)
             return CommitRow(*cells)
-        return rows if isinstance(rows, Unreadable) else next(starmap(CommitRow, rows), None)
+        return row
 
     def read_checkpoint(self, cursor: int) -> StateRow | Unreadable | None:
         rows = self.rows("audit/read_checkpoint", cursor=cursor)

@@ -42,6 +42,8 @@ class Scratch:
 
     def commit_digest(self, cursor: int, row: CommitRow, state: bytes) -> bytes | None:
         """What the digest would be if `row` had committed `state` at `cursor`."""
+        if not row.has_body:
+            return None
         try:
             operation_id = (row.operation_id or b"").decode()
         except UnicodeDecodeError:

@@ -47,7 +47,7 @@ def owner_of(layout: Layout) -> Owner:
     selected = None
     with suppress(GoalUnavailable):
         selected = selector.place(layout).identity
-    witnessed = (":".join(path.split("-")[-2:]) for path in witness.all_of(layout))
+    witnessed = map(witness.identity_of, witness.all_of(layout))
     return Owner(layout.goal_id, tuple(filter(None, [selected, *witnessed])))
 
 

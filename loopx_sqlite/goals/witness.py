@@ -53,10 +53,15 @@ def all_of(layout: Layout) -> list[str]:
     return [f"{directory}/{name}" for name in found if name.startswith(prefix) and "." not in name]
 
 
+def identity_of(path: str) -> str:
+    """That of the store which a witness file is named after."""
+    return ":".join(path.split("-")[-2:])
+
+
 def newest_identity(layout: Layout) -> str | None:
-    """That of the store which was last written to from here. A witness is named after it."""
+    """That of the store which was last written to from here."""
     newest = max(all_of(layout), key=os.path.getmtime, default=None)
-    return newest and ":".join(newest.split("-")[-2:])
+    return newest and identity_of(newest)
 
 
 class WitnessedStore:

@@ -7,7 +7,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import datetime
 from fnmatch import fnmatch
-from itertools import combinations
+from itertools import combinations, pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ EXPECTED_ERRORS = {
 }
 # Of `run`: the command ended, the lease was not obtained or was lost, or the disturber killed it.
 EXPECTED_EXITS = {0, COMMAND_FAILED, 75, -9}
+# With a TTL of 3 s, a guardian has this long between its KILL and the expiry.
+STALL_SECONDS = 0.5
 
 
 class Violation(NamedTuple):
@@ -290,8 +292,17 @@ def _share_a_path(left, right):
 
 def _is_excused(record, run, line):
     """Whether, from the start of `run` to that line, time jumped or its guardian was stopped."""
-    return any(
+    return _has_stalled(record, run["line"], line) or any(
         run["line"] < note["line"] < line
         and (note["seconds"] > 0 if note["event"] == "clock" else note["agent"] == run["agent"])
         for note in record.events("clock", "paused")
+    )
+
+
+def _has_stalled(record, first_line, last_line):
+    """Whether the whole machine stood still between those lines."""
+    return any(
+        after["at"] - before["at"] >= STALL_SECONDS
+        for before, after in pairwise(record.events("pulse"))
+        if before["line"] < last_line and first_line < after["line"]
     )

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from threading import Event, Thread
 
 from loopx_sqlite import Goal, testing
 from tests.fleet import agent, checker, journal
@@ -36,10 +37,12 @@ class Fleet:
         self._weights, self._mutation = weights, mutation
         self._lives = dict.fromkeys(SANDBOXES, 0)
         self._clock_offset = 0
+        self._is_over, self._pulse = Event(), Thread(target=self._note_pulses)
 
     def __enter__(self):
         self._make_project()
         self.set_clock(0)
+        self._pulse.start()
         try:
             for name in SANDBOXES:
                 self.start(name)
@@ -50,6 +53,8 @@ class Fleet:
         return self
 
     def __exit__(self, *_):
+        self._is_over.set()
+        self._pulse.join()
         for name in list(self.processes):
             self.kill(name)
 
@@ -122,6 +127,11 @@ class Fleet:
 
     def note(self, event, **fields):
         journal.note(self.journal, event, **fields)
+
+    def _note_pulses(self):
+        """A gap between two shows that the machine stalled, and every guardian with it."""
+        while not self._is_over.wait(0.1):
+            self.note("pulse")
 
     def _wait_for_all(self, event):
         deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -36,6 +36,10 @@ def run(key):
     return {"event": "run", "run": key, "agent": key, "completes": False}
 
 
+def pulse(at):
+    return {"event": "pulse", "at": at}
+
+
 def tick(key, epoch):
     return {"event": "tick", "run": key, "todo": "x", "epoch": epoch}
 
@@ -63,6 +67,7 @@ OVERLAP = [run("b"), tick("b", 2), tick("a", 1)]
         [run("a"), tick("a", 1), run("b"), tick("b", 2)],
         [run("a"), tick("a", 1), {"event": "clock", "seconds": 4}, *OVERLAP],
         [run("a"), tick("a", 1), {"event": "paused", "agent": "a"}, *OVERLAP],
+        [run("a"), tick("a", 1), pulse(0), *OVERLAP, pulse(2)],
     ],
 )
 def test_a_sound_record_passes(notes):
@@ -82,6 +87,7 @@ def test_a_sound_record_passes(notes):
         ("commands overlapped", [run("a"), tick("a", 1), *OVERLAP]),
         ("commands overlapped", [run("a"), {"event": "clock", "seconds": -4}, *OVERLAP]),
         ("commands overlapped", [run("a"), {"event": "paused", "agent": "b"}, *OVERLAP]),
+        ("commands overlapped", [pulse(0), pulse(2), run("a"), *OVERLAP, pulse(2.1), pulse(4)]),
         ("unexpected error", [{"event": "error", "is_refusal": False, "code": "store_damaged"}]),
     ],
 )

@@ -72,7 +72,7 @@ def parse(layout: Layout, text: bytes) -> Place:
                 f"nothing is lost. Unless it is still running, finish it:{selector.get('command')}",
             )
         raise _unusable(layout, "invalid", "does not name a provider and a store for this Goal")
-    if _is_outdated(layout, selector["store_identity"]):
+    if _is_outdated(layout, selector["provider"], selector["store_identity"]):
         raise _unusable(layout, "invalid", "is from before the Goal's last move or restore")
     return Place(selector["provider"], selector["store_identity"], selector.get("tenant_id"))
 
@@ -161,9 +161,10 @@ def _fields(layout: Layout, place: Place) -> dict[str, str]:
     }
 
 
-def _is_outdated(layout: Layout, identity: str) -> bool:
+def _is_outdated(layout: Layout, provider: str, identity: str) -> bool:
     """Whether a switch took this store out of service. It leaves only the new one a witness."""
-    if os.path.lexists(layout.witness(identity)):
+    # A store file that is in place may be one that LoopX has just migrated to.
+    if os.path.lexists(layout.witness(identity)) or provider in layout.local_stores():
         return False
     with suppress(OSError):
         witnessed_at = max(map(os.path.getmtime, witness.all_of(layout)), default=0)

@@ -297,3 +297,15 @@ def test_a_selector_from_before_a_move_leads_to_the_new_store_and_never_to_a_sec
     else:
         selector.write_text(re.search(r"\{.*\}", raised.value.message)[0])
     assert project.renew(1).status == "applied"
+
+
+def test_a_file_store_that_loopx_migrates_back_to_is_not_taken_for_an_old_one(project_on):
+    project = project_on("file", real_time=True)
+    selector, store = Path(project.layout.selector), Path(project.store_path)
+    earlier = selector.read_bytes()
+    kept = move(project, "sqlite")["kept"]
+    store.write_bytes(Path(kept, store.name).read_bytes())
+    selector.write_bytes(earlier)
+    project.goal.close()
+
+    assert project.acquire().status == "applied"

@@ -1,5 +1,6 @@
 """Connections to a store: how they open, and how their transactions run."""
 
+import atexit
 import os
 import time
 import weakref
@@ -430,6 +431,15 @@ def _after_fork() -> None:
     while _paused:
         _paused.pop()._turn.release()
     _registering.release()
+
+
+@atexit.register
+def _close_idle() -> None:
+    """While the modules that closing needs are still whole. A busy one is a daemon thread's."""
+    for database in list(_databases.values()):
+        if database._turn.acquire(blocking=False):
+            database.close()
+            database._turn.release()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

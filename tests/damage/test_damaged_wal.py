@@ -48,6 +48,16 @@ def test_a_damaged_wal_is_left_as_it_is_and_can_be_mended(tmp_path, offset):
     assert not wal.exists()
 
 
+def test_a_goal_that_is_never_closed_leaves_no_wal_and_no_complaint_at_exit(tmp_path):
+    with Project(tmp_path, real_time=True) as project:
+        wal = Path(f"{project.store_path}-wal")
+    script = DIES_AFTER_ACQUIRING.replace("os._exit(0)", "goal.cycle = os.kept = goal")
+    done = subprocess.run(
+        [sys.executable, "-c", script, GOAL_ID, project.registry], capture_output=True, check=True
+    )
+    assert (done.stderr, wal.exists()) == (b"", False)
+
+
 def test_a_reader_that_outlasts_the_writer_of_a_sound_wal_empties_it(tmp_path):
     with Project(tmp_path) as project, project.open() as reader:
         project.acquire()

@@ -8,6 +8,7 @@ from loopx_sqlite.leases.failures import has_failed_under
 from loopx_sqlite.leases.lease import Lease, new_record, released, revoked
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.request import Request
+from loopx_sqlite.leases.workspace import is_same_repository
 
 
 def decide(facts: Facts, request: Request) -> Decision:
@@ -51,7 +52,7 @@ def decide(facts: Facts, request: Request) -> Decision:
         record["write_repository"] = repository
     if workspace := request.write_workspace:
         record["write_workspace"] = workspace
-        if workspace["repository"].lower() != str(repository).lower():
+        if not is_same_repository(workspace["repository"], repository):
             reason = f"the worktree is of {workspace['repository']}, not the Todo's repository"
             require(facts, request, Obstacle("lease_workspace_repository_mismatch", reason))
     if request.write_scopes:

@@ -9,7 +9,7 @@ from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.leases import claims, dependencies, gates, members, scopes, waits
 from loopx_sqlite.leases.facts import Facts
 from loopx_sqlite.leases.todo import DEFAULT_PRIORITY, Todo
-from loopx_sqlite.leases.workspace import Workspace
+from loopx_sqlite.leases.workspace import Workspace, is_same_repository
 
 Standing = Literal[
     "ready", "held", "waiting", "blocked", "done", "cancelled", "deferred", "unavailable"
@@ -100,8 +100,8 @@ class Survey:
         return None
 
     def _is_for_us(self, todo: Todo) -> bool:
-        here = self._workspace and self._workspace.record["repository"].lower()
-        if here and todo.repository and str(todo.repository).lower() != here:
+        here = self._workspace and self._workspace.record["repository"]
+        if here and todo.repository and not is_same_repository(todo.repository, here):
             return False
         return self._owner is None or (
             todo.claimed_by in (None, self._owner)

@@ -11,6 +11,7 @@ from loopx_sqlite.leases import members, scopes, waits
 from loopx_sqlite.leases.lease import Lease, released
 from loopx_sqlite.leases.obstacle import Obstacle
 from loopx_sqlite.leases.todo import PrunedTodo, Todo
+from loopx_sqlite.leases.workspace import is_same_repository
 
 
 class Decision(NamedTuple):
@@ -166,7 +167,7 @@ class Facts:
         if not (lease and leased):
             return None
         current = self.todos.get(lease.todo_id, {}).get("task_repository")
-        if str(leased).lower() == str(current).lower():
+        if is_same_repository(leased, current):
             return None
         reason = f"the lease covers {leased}, which is no longer the Todo's repository"
         return Obstacle("lease_repository_divergence", reason)

@@ -48,7 +48,8 @@ class Revocation(Operation):
                 actual_epoch=lease.lease_epoch if lease else None,
             )
             raise facts.refusal("revoke the lease on", self.todo_id, obstacle)
-        result: JsonObject = {"handoff_mode": facts.mode, "revoked": True, "reason": self._reason}
+        on_record = lease.revocation.get("reason") if lease.revocation else self._reason
+        result: JsonObject = {"handoff_mode": facts.mode, "revoked": True, "reason": on_record}
         # Nothing is working under a lease that has expired, and its scopes may have a new holder.
         is_delayed = self._delay_seconds and lease.is_live(facts.now)
         until = math.ceil(facts.now + self._delay_seconds) if is_delayed else facts.now

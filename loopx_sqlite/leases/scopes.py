@@ -8,6 +8,7 @@ from loopx_sqlite.contract.errors import InvalidInput
 from loopx_sqlite.leases import loopx_overlap, names, reach
 from loopx_sqlite.leases.lease import Lease, is_scope_list
 from loopx_sqlite.leases.obstacle import Obstacle
+from loopx_sqlite.leases.workspace import is_same_repository
 
 _FORBIDDEN = frozenset(JS_WHITESPACE + "<>")
 _RULE = "a relative path or glob of up to 160 characters, without .., spaces, < or >"
@@ -118,7 +119,7 @@ def _in_one_place(first: JsonObject, second: JsonObject) -> bool:
 
 def _in_other_repositories(first: JsonObject, second: JsonObject) -> bool:
     ours, theirs = first.get("write_repository"), second.get("write_repository")
-    if not (ours and theirs) or str(ours).lower() == str(theirs).lower():
+    if not (ours and theirs) or is_same_repository(ours, theirs):
         return False
     return _checkout(first) is None or _checkout(first) != _checkout(second)
 

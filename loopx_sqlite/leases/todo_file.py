@@ -34,6 +34,8 @@ class Problem(NamedTuple):
 def read(file: BinaryIO) -> tuple[dict[int, Draft], list[Problem]]:
     """The Todos by line, and what is wrong with the other lines. Blank ones are passed over."""
     content = file.read(MAX_COMMIT_BYTES + 1)
+    if not isinstance(content, bytes):
+        raise _unreadable("the file is open as text", 'Open it with the mode "rb"')
     if len(content) > MAX_COMMIT_BYTES:
         raise _unreadable(f"it is larger than {MAX_COMMIT_BYTES >> 20} MiB", "Import it in parts")
     if b"\0" in content:

@@ -8,6 +8,7 @@ from loopx_sqlite.contract.canonical import JsonObject
 from loopx_sqlite.leases import names
 
 _REPOSITORY = r"(?a)git:[a-z0-9.-]+(:\d+)?/[\w.~+/-]+"
+_OWN_SPELLING = r"(?i)^git:([^/]+?)\.?(?::(?:22|80|443))?(?:/|$)"
 _DEFAULT_PORTS = {"git": 9418, "http": 80, "https": 443, "ssh": 22}
 
 
@@ -23,12 +24,16 @@ class Workspace(Protocol):
 
 def checked_repository(given: str) -> str:
     """In one spelling, since scopes in two repositories never conflict."""
-    name = repository_name(re.sub("(?i)^git:(?!//)", "git://", names.trimmed(given)))
+    name = repository_name(re.sub(_OWN_SPELLING, r"git://\1/", names.trimmed(given)))
     if name is None:
         rule = "the origin's URL, without credentials, or git:HOST/PATH"
         # It is not quoted, because it may hold a password.
         raise names.invalid("invalid_task_repository", "task repository", "...", rule)
     return name
+
+
+def is_same_repository(first: object, second: object) -> bool:
+    return str(first).lower() == str(second).lower()
 
 
 def repository_name(remote: str) -> str | None:

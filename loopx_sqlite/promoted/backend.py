@@ -245,7 +245,6 @@ class PromotedGoal:
 
 
 def _witness(store: Store, outcome: Outcome) -> Outcome:
-    """Its own writer may never have got that far, and once reported it must not vanish unseen."""
     if outcome.entry and isinstance(store, WitnessedStore):
         store.acknowledge(outcome.entry.cursor)
     return outcome

@@ -247,6 +247,11 @@ def test_any_binary_file_is_read_as_a_file(project, kind):
         assert project.goal.import_todos(file).added_count == len(LINES)
 
 
+def test_a_file_that_is_open_as_text_is_refused(project):
+    with refusal("invalid_todo_import"):
+        project.goal.import_todos(io.StringIO(CLEAN))
+
+
 @pytest.mark.parametrize(
     "spelling",
     [
@@ -255,6 +260,7 @@ def test_any_binary_file_is_read_as_a_file(project, kind):
         "git://example.org/team/one",
         "git:example.org/team/one.git",
         "git:Example.org/team/one/",
+        "git:example.org:22/team/one",
     ],
 )
 def test_a_repository_has_one_name_however_it_is_spelled(project, spelling):

@@ -289,7 +289,8 @@ def test_ctrl_z_stops_a_holder_only_once_it_has_unlocked(tmp_path, lock_file, in
         if in_thread:
             thread = threading.Thread(target=work)
             thread.start()
-            thread.join()
+            while True:  # A signal that comes just before an endless `join` is never handled.
+                thread.join(0.01)
         work()
 
     with child(program) as pid:
